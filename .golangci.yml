@@ -1,0 +1,147 @@
+version: "2"
+
+run:
+  build-tags: [integration, e2e]
+  timeout: 15m
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [kkbundle.dev/kkbundle]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - forbidigo
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - intrange
+    - makezero
+    - misspell
+    - nilerr
+    - nolintlint
+    - nosprintfhostport
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+
+  settings:
+    errcheck:
+      check-type-assertions: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(fmt\.Print(f|ln)?|print|println)$
+          msg: write results to the command's output, and progress to its error stream
+        - pattern: ^(os\.Exit|log\.Fatal(f|ln)?)$
+          msg: return an error, so that connections and temporary files are released
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,*testing.B,testing.TB"}]
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: exported
+          arguments: [disableChecksOnConstants]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+
+    # The flow is one way: Manifest, builder, bundle, installer, hosts.
+    # Tests may reach further, to make their input.
+    depguard:
+      rules:
+        leaves:
+          files:
+            - ${config-path}/manifest/**
+            - ${config-path}/internal/**
+            - "!${config-path}/internal/builder/**"
+            - "!${config-path}/internal/bundletest/**"
+            - "!${config-path}/internal/needs/**"
+            - "!$test"
+          list-mode: lax
+          allow: [kkbundle.dev/kkbundle/manifest/]
+          deny:
+            - {pkg: kkbundle.dev/kkbundle/manifest, desc: a leaf imports only leaves}
+            - &artifact {pkg: kkbundle.dev/kkbundle/artifact, desc: artifact builds on this package}
+            - &registry {pkg: kkbundle.dev/kkbundle/registry, desc: "registry is for the builder, the installer and the commands"}
+            - &repo {pkg: kkbundle.dev/kkbundle/repo, desc: "repo is for the builder, the installer and the commands"}
+            - &needs {pkg: kkbundle.dev/kkbundle/internal/needs, desc: "needs is for the builder, the installer and the commands"}
+            - &builder {pkg: kkbundle.dev/kkbundle/internal/builder, desc: only the commands use the builder}
+            - &installer {pkg: kkbundle.dev/kkbundle/installer, desc: only the commands use the installer}
+        artifact:
+          files: ["${config-path}/artifact/**", "!$test"]
+          list-mode: lax
+          deny: [*registry, *repo, *needs, *builder, *installer]
+        registry:
+          files: ["${config-path}/registry/**", "!$test"]
+          list-mode: lax
+          deny: [*repo, *needs, *builder, *installer]
+        repo:
+          files: ["${config-path}/repo/**", "!$test"]
+          list-mode: lax
+          deny: [*registry, *needs, *builder, *installer]
+        needs:
+          files: ["${config-path}/internal/needs/**", "!$test"]
+          list-mode: lax
+          deny: [*registry, *repo, *builder, *installer]
+        builder:
+          files: ["${config-path}/internal/builder/**", "!$test"]
+          list-mode: lax
+          deny: [*installer]
+        installer:
+          files: ["${config-path}/installer/**", "!$test"]
+          list-mode: lax
+          deny: [*builder]
+        offline:
+          files:
+            - $all
+            - "!${config-path}/cmd/**"
+            - "!${config-path}/internal/builder/**"
+            - "!${config-path}/internal/fetch/**"
+            - "!$test"
+          list-mode: lax
+          deny:
+            - {pkg: kkbundle.dev/kkbundle/internal/fetch, desc: only the builder goes online}
+        weight:
+          list-mode: lax
+          deny:
+            - {pkg: k8s.io/client-go, desc: "run the bundle's kubectl, whose version matches the cluster"}
+            - {pkg: helm.sh/helm, desc: "run the bundle's helm"}
+
+  exclusions:
+    warn-unused: false
+    presets: [std-error-handling]
+    rules:
+      - path: (^|/)main(_test)?\.go$
+        linters: [forbidigo]
+      - path: example_test\.go$
+        linters: [forbidigo]

@@ -1,0 +1,49 @@
+# docs/development.md explains the targets.
+
+export CGO_ENABLED := 0
+
+COMMIT ?= $(shell git describe --always --dirty --exclude '*' 2>/dev/null || echo unknown)
+BUILD = go build -trimpath -buildvcs=false -ldflags '-s -w -X kkbundle.dev/kkbundle/internal/buildinfo.Commit=$(COMMIT)'
+NATIVE = bin/kkbundle$(shell go env GOEXE)
+
+# The scenarios run one at a time against the program that `native` has just built.
+E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
+
+.PHONY: build native test lint portable integration e2e e2e-all demo clean
+
+# kkbundle for this machine, and beside it the installers that it puts into bundles.
+build: native
+	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/kkbundle-linux-amd64 ./cmd/kkbundle
+	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/kkbundle-linux-arm64 ./cmd/kkbundle
+
+native:
+	$(BUILD) -o $(NATIVE) ./cmd/kkbundle
+
+# Needs no root and no network.
+test:
+	go test ./...
+
+lint:
+	go vet -tags integration,e2e ./...
+	golangci-lint run --allow-serial-runners ./...
+
+portable:
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=windows GOARCH=amd64 go build ./...
+
+# Adds the tests that need root or heavy programs.
+integration:
+	go test -tags integration -timeout 30m ./...
+
+e2e: native
+	$(E2E) -timeout 45m -run '^TestCore' ./e2e
+
+# RUN=TestField picks scenarios by name.
+e2e-all: native
+	$(E2E) -timeout 4h -run '$(RUN)' ./e2e
+
+demo: native
+	go run ./e2e/lab/cmd/demo $(NATIVE)
+
+clean:
+	rm -rf bin
