@@ -1,0 +1,183 @@
+// Package imageref parses and normalises the names of container images, by the
+// rules that Docker and containerd share.
+package imageref
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// DockerHub is the registry of every name that gives none.
+const DockerHub = "docker.io"
+
+// maxName bounds the registry and repository together, as registries do.
+const maxName = 255
+
+var (
+	hostPattern    = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?)*$`)
+	segmentPattern = regexp.MustCompile(`^[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*$`)
+	tagPattern     = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	digestPattern  = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+)
+
+// Ref is a normalised image reference. It has a tag, a digest or both.
+type Ref struct {
+	Registry   string // host[:port], such as "docker.io"
+	Repository string // the path below it, such as "library/nginx"
+	Tag        string
+	Digest     string // "sha256:..."
+}
+
+// Parse reads a reference and fills in what it leaves out: "nginx" is
+// "docker.io/library/nginx:latest". The error quotes s.
+func Parse(s string) (Ref, error) {
+	r, err := parse(s)
+	if err != nil {
+		return Ref{}, fmt.Errorf("%.300q is not an image reference: %w", s, err)
+	}
+	return r, nil
+}
+
+// Normalize returns the full form of a reference.
+func Normalize(s string) (string, error) {
+	r, err := Parse(s)
+	if err != nil {
+		return "", err
+	}
+	return r.String(), nil
+}
+
+func parse(s string) (Ref, error) {
+	switch {
+	case s == "":
+		return Ref{}, errors.New("it is empty")
+	case strings.Contains(s, "://"):
+		return Ref{}, errors.New("leave out the scheme")
+	case strings.ContainsAny(s, " \t\r\n"):
+		return Ref{}, errors.New("it contains white space")
+	}
+	r := Ref{Registry: DockerHub}
+	name, digest, pinned := strings.Cut(s, "@")
+	if pinned && !IsDigest(digest) {
+		return Ref{}, errors.New("a digest is sha256: and 64 lower-case hexadecimal digits")
+	}
+	r.Digest = digest
+	if i := strings.LastIndexByte(name, ':'); i > strings.LastIndexByte(name, '/') {
+		name, r.Tag = name[:i], name[i+1:]
+		if !IsTag(r.Tag) {
+			return Ref{}, errors.New("a tag is 1 to 128 letters, digits, '_', '.' and '-', and starts with neither of the last two")
+		}
+	} else if !pinned {
+		r.Tag = "latest"
+	}
+	if first, rest, ok := strings.Cut(name, "/"); ok && LooksLikeHost(first) {
+		if err := CheckHost(first); err != nil {
+			return Ref{}, err
+		}
+		r.Registry, name = NormalizeHost(first), rest
+	}
+	if err := CheckRepository(name); err != nil {
+		return Ref{}, err
+	}
+	if r.Registry == DockerHub && !strings.Contains(name, "/") {
+		name = "library/" + name
+	}
+	r.Repository = name
+	if len(r.Name()) > maxName {
+		return Ref{}, fmt.Errorf("the name is longer than %d characters", maxName)
+	}
+	return r, nil
+}
+
+// LooksLikeHost reports whether a runtime takes the first segment of a name for
+// a registry, and not for a namespace on Docker Hub.
+func LooksLikeHost(segment string) bool {
+	return strings.ContainsAny(segment, ".:") || segment == "localhost" || segment != strings.ToLower(segment)
+}
+
+// NormalizeHost folds Docker Hub's several names into one. Other hosts are kept as written.
+func NormalizeHost(host string) string {
+	switch host {
+	case "index.docker.io", "registry-1.docker.io":
+		return DockerHub
+	}
+	return host
+}
+
+// CheckHost reports whether s is a host name or address with an optional port.
+func CheckHost(s string) error {
+	host := s
+	if i := strings.LastIndexByte(s, ':'); i > strings.LastIndexByte(s, ']') {
+		host = s[:i]
+		if port, err := strconv.ParseUint(s[i+1:], 10, 16); err != nil || port == 0 {
+			return fmt.Errorf("%.20q is not a port", s[i+1:])
+		}
+	}
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		if addr, err := netip.ParseAddr(host[1 : len(host)-1]); err == nil && addr.Is6() && addr.Zone() == "" {
+			return nil
+		}
+	}
+	if !hostPattern.MatchString(host) {
+		return fmt.Errorf("%.100q is not a host name", host)
+	}
+	return nil
+}
+
+// CheckRepository reports whether s is a repository path, such as "calico/cni".
+func CheckRepository(s string) error {
+	for segment := range strings.SplitSeq(s, "/") {
+		switch {
+		case segmentPattern.MatchString(segment):
+		case segment == "":
+			return errors.New("a part of the path is empty")
+		case segmentPattern.MatchString(strings.ToLower(segment)):
+			return fmt.Errorf("%.100q must be in lower case", segment)
+		default:
+			return fmt.Errorf("%.100q may hold only lower-case letters and digits, with '.', '_' or '-' between them", segment)
+		}
+	}
+	return nil
+}
+
+// IsTag reports whether s can be a tag.
+func IsTag(s string) bool { return tagPattern.MatchString(s) }
+
+// IsDigest reports whether s is a SHA-256 digest, the only kind that bundles hold.
+func IsDigest(s string) bool { return digestPattern.MatchString(s) }
+
+// Name is the registry and repository, without tag or digest.
+func (r Ref) Name() string { return r.Registry + "/" + r.Repository }
+
+// Base is the last segment of the repository: "cni" for "calico/cni".
+func (r Ref) Base() string { return path.Base(r.Repository) }
+
+// Namespace is the repository without its last segment. It is empty for "registry.k8s.io/pause".
+func (r Ref) Namespace() string {
+	return strings.TrimSuffix(strings.TrimSuffix(r.Repository, r.Base()), "/")
+}
+
+// Identifier is what a registry is asked for: the digest if there is one, else the tag.
+func (r Ref) Identifier() string {
+	if r.Digest != "" {
+		return r.Digest
+	}
+	return r.Tag
+}
+
+// String is the full reference. Parsing it gives r again.
+func (r Ref) String() string {
+	s := r.Name()
+	if r.Tag != "" {
+		s += ":" + r.Tag
+	}
+	if r.Digest != "" {
+		s += "@" + r.Digest
+	}
+	return s
+}
