@@ -1,0 +1,124 @@
+package kubeversion
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Components are versions of other projects, each spelt as a Manifest spells it:
+// runtimes without a v, and images as their tags.
+type Components struct {
+	Containerd, Runc, Docker, CRIDockerd string
+	CNI, Crictl, Etcd, Helm              string
+	Harbor, Compose                      string
+
+	Calico, Flannel, Cilium, Multus string
+	HAProxy, KubeVIP, NodeLocalDNS  string
+	OpenEBS, NodeFeatureDiscovery   string
+}
+
+// since is a value that holds from the release 1.minor.patch until the next entry.
+type since[T any] struct {
+	minor, patch int
+	value        T
+}
+
+// timeline is a list of changes, oldest first.
+type timeline[T any] []since[T]
+
+func (l timeline[T]) at(v Version) T {
+	value := l[0].value
+	for _, s := range l {
+		if v.Minor > s.minor || v.Minor == s.minor && v.Patch >= s.patch {
+			value = s.value
+		}
+	}
+	return value
+}
+
+type imageTags struct{ pause, coreDNS, etcd string }
+
+// kubeadmDefaults is what "kubeadm config images list" prints.
+var kubeadmDefaults = timeline[imageTags]{
+	{19, 0, imageTags{"3.2", "1.7.0", "3.4.13-0"}},
+	{21, 0, imageTags{"3.4.1", "v1.8.0", "3.4.13-0"}},
+	{22, 0, imageTags{"3.5", "v1.8.4", "3.5.0-0"}},
+	{23, 0, imageTags{"3.6", "v1.8.6", "3.5.1-0"}},
+	{24, 0, imageTags{"3.7", "v1.8.6", "3.5.3-0"}},
+	{25, 0, imageTags{"3.8", "v1.9.3", "3.5.4-0"}},
+	{26, 0, imageTags{"3.9", "v1.9.3", "3.5.6-0"}},
+	{27, 0, imageTags{"3.9", "v1.10.1", "3.5.7-0"}},
+	{28, 0, imageTags{"3.9", "v1.10.1", "3.5.9-0"}},
+	{29, 0, imageTags{"3.9", "v1.11.1", "3.5.10-0"}},
+	{29, 3, imageTags{"3.9", "v1.11.1", "3.5.12-0"}},
+	{30, 5, imageTags{"3.9", "v1.11.3", "3.5.15-0"}},
+	{31, 0, imageTags{"3.10", "v1.11.1", "3.5.15-0"}},
+	{31, 1, imageTags{"3.10", "v1.11.3", "3.5.15-0"}},
+	{31, 14, imageTags{"3.10", "v1.11.3", "3.5.24-0"}},
+	{32, 0, imageTags{"3.10", "v1.11.3", "3.5.16-0"}},
+	{32, 10, imageTags{"3.10", "v1.11.3", "3.5.24-0"}},
+	{33, 0, imageTags{"3.10", "v1.12.0", "3.5.21-0"}},
+	{33, 6, imageTags{"3.10", "v1.12.0", "3.5.24-0"}},
+	{34, 0, imageTags{"3.10.1", "v1.12.1", "3.6.4-0"}},
+	{34, 2, imageTags{"3.10.1", "v1.12.1", "3.6.5-0"}},
+	{35, 0, imageTags{"3.10.1", "v1.13.1", "3.6.6-0"}},
+	{36, 0, imageTags{"3.10.2", "v1.14.2", "3.6.8-0"}},
+	{37, 0, imageTags{"3.10.2", "v1.14.6", "3.7.0-0"}},
+}
+
+// minExternalEtcd is the limit in kubeadm's ExternalEtcdVersion check.
+var minExternalEtcd = timeline[string]{
+	{19, 0, "3.2.18"},
+	{28, 0, "3.4.13"},
+	{31, 0, "3.5.11"}, {31, 14, "3.5.24"},
+	{32, 0, "3.5.11"}, {32, 10, "3.5.24"},
+	{33, 0, "3.5.11"}, {33, 6, "3.5.24"},
+	{34, 0, "3.5.21"}, {34, 2, "3.5.24"},
+}
+
+var (
+	// 1.7.27 is the last build that runs with glibc older than 2.35, so it is kept for as long as its makers list it.
+	containerdVersions = timeline[string]{{19, 0, "1.6.36"}, {24, 0, "1.7.27"}, {34, 0, "1.7.28"}, {35, 0, "2.1.5"}, {36, 0, "2.2.1"}}
+	runcVersions       = timeline[string]{{19, 0, "v1.1.15"}, {24, 0, "v1.2.8"}, {34, 0, "v1.3.3"}}
+	dockerVersions     = timeline[string]{{19, 0, "20.10.24"}, {24, 0, "24.0.9"}, {30, 0, "27.5.1"}}
+	cniVersions        = timeline[string]{{19, 0, "v1.2.0"}, {28, 0, "v1.6.2"}, {34, 0, "v1.8.0"}}
+	helmVersions       = timeline[string]{{19, 0, "v3.7.2"}, {23, 0, "v3.11.3"}, {27, 0, "v3.14.4"}, {30, 0, "v3.18.5"}, {34, 0, "v3.19.0"}}
+	calicoVersions     = timeline[string]{
+		{19, 0, "v3.20.6"}, {21, 0, "v3.23.5"}, {23, 0, "v3.25.2"}, {24, 0, "v3.26.5"},
+		{27, 0, "v3.27.4"}, {30, 0, "v3.29.3"}, {33, 0, "v3.30.3"}, {34, 0, "v3.31.7"},
+	}
+	flannelVersions = timeline[string]{{19, 0, "v0.21.3"}, {28, 0, "v0.28.9"}}
+	ciliumVersions  = timeline[string]{{19, 0, "v1.13.18"}, {26, 0, "v1.15.3"}, {30, 0, "v1.17.6"}, {33, 0, "v1.18.2"}, {34, 0, "v1.19.1"}}
+)
+
+// newestCrictl is the last minor for which a release of cri-tools is known to exist. It follows Kubernetes by weeks.
+const newestCrictl = 35
+
+func suitable(v Version, etcdTag string) Components {
+	etcd, _, _ := strings.Cut(etcdTag, "-")
+	if strings.HasPrefix(etcd, "3.5.") && CompareComponents(etcd, "3.5.6") < 0 {
+		etcd = "3.5.6" // Earlier 3.5 releases can lose data after a crash.
+	}
+	return Components{
+		Containerd: containerdVersions.at(v),
+		Runc:       runcVersions.at(v),
+		Docker:     dockerVersions.at(v),
+		CRIDockerd: "0.3.21",
+		CNI:        cniVersions.at(v),
+		Crictl:     fmt.Sprintf("v1.%d.0", min(v.Minor, newestCrictl)),
+		Etcd:       "v" + etcd,
+		Helm:       helmVersions.at(v),
+		Harbor:     "v2.10.2",
+		Compose:    "v2.26.1",
+
+		Calico:               calicoVersions.at(v),
+		Flannel:              flannelVersions.at(v),
+		Cilium:               ciliumVersions.at(v),
+		Multus:               "v3.9.3",
+		HAProxy:              "2.9.6-alpine",
+		KubeVIP:              "v0.7.2",
+		NodeLocalDNS:         "1.22.20",
+		OpenEBS:              "3.3.0",
+		NodeFeatureDiscovery: "v0.10.0",
+	}
+}

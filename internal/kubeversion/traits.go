@@ -1,0 +1,160 @@
+package kubeversion
+
+import "fmt"
+
+// The minors that the table covers.
+const (
+	OldestMinor = 19
+	NewestMinor = 37
+)
+
+// ConfigAPI is a version of kubeadm's configuration format.
+type ConfigAPI string
+
+// The formats that kkbundle writes.
+const (
+	V1Beta2 ConfigAPI = "kubeadm.k8s.io/v1beta2"
+	V1Beta3 ConfigAPI = "kubeadm.k8s.io/v1beta3"
+	V1Beta4 ConfigAPI = "kubeadm.k8s.io/v1beta4"
+)
+
+// The keys of the NoSchedule taints that kubeadm puts on control planes.
+const (
+	TaintMaster       = "node-role.kubernetes.io/master"
+	TaintControlPlane = "node-role.kubernetes.io/control-plane"
+)
+
+// CgroupV1 is what a release makes of a host with cgroup v1.
+type CgroupV1 int
+
+const (
+	// CgroupV1Supported needs no comment.
+	CgroupV1Supported CgroupV1 = iota
+	// CgroupV1Deprecated works, with a warning.
+	CgroupV1Deprecated
+	// CgroupV1Refused needs the kubelet's failCgroupV1 off and kubeadm's SystemVerification ignored.
+	CgroupV1Refused
+)
+
+// Traits is all that sets one release apart.
+type Traits struct {
+	Version Version
+	// Warning is set for a release newer than the table, which is treated like the newest in it.
+	Warning string
+
+	ConfigAPI ConfigAPI
+	// PauseTag, CoreDNSTag and EtcdTag are the tags that kubeadm asks for by default.
+	PauseTag, CoreDNSTag, EtcdTag string
+	// Suitable are the versions to use where the user names none.
+	Suitable Components
+
+	// MinExternalEtcd is the oldest etcd that kubeadm accepts when it does not run etcd itself.
+	MinExternalEtcd string
+	// MinStackedEtcd is the oldest etcd that knows the flags and probes of kubeadm's static pod.
+	MinStackedEtcd string
+	// MinContainerd is the oldest containerd whose CRI the kubelet can use.
+	MinContainerd string
+
+	// ControlPlaneTaints are the keys of the taints that kubeadm sets by default.
+	ControlPlaneTaints []string
+	// Dockershim means that the kubelet drives Docker itself, with no cri-dockerd.
+	Dockershim bool
+	// PodInfraFlag means that the kubelet has --pod-infra-container-image.
+	PodInfraFlag bool
+	// SuperAdminConf means that admin.conf has no rights until kubeadm init has finished,
+	// and that super-admin.conf, on that host alone, has.
+	SuperAdminConf bool
+	// DualStackGate means that dual stack needs the IPv6DualStack feature gate.
+	DualStackGate bool
+	// TTLAfterFinishedGate means that finished Jobs expire only with the TTLAfterFinished feature gate.
+	TTLAfterFinishedGate bool
+	// PodSecurityPolicy means that the API server still has that kind.
+	PodSecurityPolicy bool
+	// PolicyV1 means that the API server has PodDisruptionBudget in policy/v1.
+	PolicyV1 bool
+	// ConfigValidate means that kubeadm has "config validate".
+	ConfigValidate bool
+	// NFTables means that kube-proxy has the nftables mode with no feature gate.
+	NFTables bool
+	// IPVSDeprecated means that kube-proxy warns about the ipvs mode.
+	IPVSDeprecated bool
+	// CgroupV2 means that the kubelet supports cgroup v2 as a stable feature. Older ones run on it too.
+	CgroupV2 bool
+	CgroupV1 CgroupV1
+	// NeedsCrictl and NeedsConntrack mean that kubeadm's preflight fails without that program.
+	NeedsCrictl, NeedsConntrack bool
+	// RemovedKubeletFlags are flags of older releases that stop this kubelet from starting.
+	RemovedKubeletFlags []string
+}
+
+// For returns the traits of a release that Parse accepted.
+func For(v Version) Traits {
+	t := Traits{Version: v}
+	for _, c := range history {
+		if v.AtLeast(c.minor) {
+			c.apply(&t)
+		}
+	}
+	images := kubeadmDefaults.at(v)
+	t.PauseTag, t.CoreDNSTag, t.EtcdTag = images.pause, images.coreDNS, images.etcd
+	t.MinExternalEtcd = minExternalEtcd.at(v)
+	t.Suitable = suitable(v, t.EtcdTag)
+	if v.Minor > NewestMinor {
+		t.Warning = fmt.Sprintf("Kubernetes %s is newer than this kkbundle knows; it is treated like v1.%d", v, NewestMinor)
+	}
+	return t
+}
+
+// history holds what each minor changed, oldest first.
+var history = []struct {
+	minor int
+	apply func(*Traits)
+}{
+	{19, func(t *Traits) {
+		t.ConfigAPI = V1Beta2
+		t.ControlPlaneTaints = []string{TaintMaster}
+		t.MinStackedEtcd, t.MinContainerd = "3.3.0", "1.3.0"
+		t.Dockershim, t.PodInfraFlag, t.PodSecurityPolicy = true, true, true
+		t.DualStackGate, t.TTLAfterFinishedGate = true, true
+		t.NeedsCrictl, t.NeedsConntrack = true, true
+	}},
+	{21, func(t *Traits) {
+		t.DualStackGate, t.TTLAfterFinishedGate = false, false
+		t.PolicyV1 = true
+	}},
+	{22, func(t *Traits) { t.ConfigAPI = V1Beta3 }},
+	{24, func(t *Traits) {
+		t.Dockershim = false
+		t.ControlPlaneTaints = []string{TaintMaster, TaintControlPlane}
+		t.remove("--network-plugin", "--network-plugin-mtu", "--cni-bin-dir", "--cni-cache-dir", "--cni-conf-dir",
+			"--docker-endpoint", "--image-pull-progress-deadline", "--dynamic-config-dir")
+	}},
+	{25, func(t *Traits) {
+		t.ControlPlaneTaints = []string{TaintControlPlane}
+		t.PodSecurityPolicy = false
+		t.CgroupV2 = true
+		t.MinStackedEtcd = "3.4.0" // --experimental-watch-progress-notify-interval
+	}},
+	{26, func(t *Traits) { t.MinContainerd = "1.6.0" }}, // CRI v1 only
+	{27, func(t *Traits) { t.remove("--container-runtime") }},
+	{28, func(t *Traits) { t.ConfigValidate = true }},
+	{29, func(t *Traits) { t.SuperAdminConf = true }},
+	{31, func(t *Traits) {
+		t.ConfigAPI = V1Beta4
+		t.CgroupV1 = CgroupV1Deprecated
+		t.NFTables = true
+		t.MinStackedEtcd = "3.5.11" // The probes ask for /livez and /readyz.
+	}},
+	{32, func(t *Traits) { t.NeedsCrictl, t.NeedsConntrack = false, false }},
+	{35, func(t *Traits) {
+		t.CgroupV1 = CgroupV1Refused
+		t.IPVSDeprecated = true
+		t.PodInfraFlag = false
+		t.remove("--pod-infra-container-image")
+	}},
+	{38, func(t *Traits) { t.MinContainerd = "2.0.0" }}, // Announced: the runtime must answer CRI's RuntimeConfig.
+}
+
+func (t *Traits) remove(kubeletFlags ...string) {
+	t.RemovedKubeletFlags = append(t.RemovedKubeletFlags, kubeletFlags...)
+}
