@@ -1,0 +1,80 @@
+package manifest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Problem is an error or a warning about a file.
+type Problem struct {
+	File    string `json:"-"`
+	Line    int    `json:"line"`
+	Message string `json:"message"`
+}
+
+// String returns "file:line: message".
+func (p Problem) String() string {
+	if p.Line == 0 {
+		return p.File + ": " + p.Message
+	}
+	return fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Message)
+}
+
+// ClusterOptions says how much of a Cluster must be there.
+type ClusterOptions struct {
+	// Offsite accepts a file whose addresses and passwords were left out so that it could leave the site.
+	Offsite bool
+}
+
+// origin is the file that a value was read from.
+type origin struct {
+	path  string
+	lines map[string]int
+}
+
+// Path returns the name of the file, as it was given to the loader.
+func (o *origin) Path() string { return o.path }
+
+// Has reports whether the file gives a field, such as "spec.etcd.dataDir", even if with no value.
+func (o *origin) Has(field string) bool {
+	_, ok := o.lines[field]
+	return ok
+}
+
+// Line returns the line of a field, such as "spec.hosts[2].address". For a
+// field that the file lacks, it returns that of the nearest one around it, or 0.
+func (o *origin) Line(field string) int {
+	for {
+		if line, ok := o.lines[field]; ok {
+			return line
+		}
+		end := strings.LastIndexAny(field, ".[")
+		if end < 0 {
+			return o.lines[""]
+		}
+		field = field[:end]
+	}
+}
+
+// Resolve returns where a local path that the file names is. A leading "~/" is
+// the home folder. A relative path is taken from the file's folder or, as
+// KubeKey does, from the current folder if it exists only there.
+func (o *origin) Resolve(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	beside := filepath.Join(filepath.Dir(o.path), path)
+	if _, err := os.Stat(beside); err != nil {
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return beside
+}
