@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// Runner plans and runs steps.
+type Runner struct {
+	Steps []Step
+	// Parallel bounds how many hosts work at once. Zero means all.
+	Parallel int
+	// Notify, if set, receives the progress of Run.
+	Notify func(Event)
+}
+
+// task is one step on one host. Its outcome may be read once ended is closed.
+type task struct {
+	step    *Step
+	host    string
+	needs   []*task
+	after   []*task
+	ended   chan struct{}
+	ok      bool
+	failure *Failure
+}
+
+// tasks returns every task in the order of the steps, and each host's own.
+// Tasks only ever wait for earlier ones, so they cannot deadlock.
+func (r *Runner) tasks() (all []*task, byHost map[string][]*task, err error) {
+	byHost = map[string][]*task{}
+	byStep := map[string][]*task{}
+	for i := range r.Steps {
+		step := &r.Steps[i]
+		for _, name := range slices.Concat(step.Needs, step.After) {
+			if _, earlier := byStep[name]; !earlier {
+				return nil, nil, fmt.Errorf("step %q waits for %q, which is not an earlier step", step.Name, name)
+			}
+		}
+		var own []*task
+		for _, host := range step.Hosts {
+			t := &task{step: step, host: host, ended: make(chan struct{})}
+			for _, name := range step.Needs {
+				t.needs = append(t.needs, byStep[name]...)
+			}
+			for _, name := range step.After {
+				t.after = append(t.after, byStep[name]...)
+			}
+			if step.Serial && len(own) > 0 {
+				t.needs = append(t.needs, own[len(own)-1])
+			}
+			own = append(own, t)
+			byHost[host] = append(byHost[host], t)
+		}
+		byStep[step.Name] = own
+		all = append(all, own...)
+	}
+	return all, byHost, nil
+}
+
+func (r *Runner) slots(hosts int) chan struct{} {
+	if r.Parallel > 0 {
+		return make(chan struct{}, r.Parallel)
+	}
+	return make(chan struct{}, hosts)
+}
+
+// Plan observes every step and returns those with work left. Its error is Failures if an observation failed.
+func (r *Runner) Plan(ctx context.Context) ([]Planned, error) {
+	all, byHost, err := r.tasks()
+	if err != nil {
+		return nil, err
+	}
+	var (
+		wg    sync.WaitGroup
+		found sync.Map
+		slots = r.slots(len(byHost))
+	)
+	for _, tasks := range byHost {
+		wg.Go(func() {
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			var steps sync.WaitGroup
+			for _, t := range tasks {
+				steps.Go(func() {
+					work, err := t.step.Observe(ctx, t.host)
+					if err != nil {
+						t.failure = &Failure{Host: t.host, Step: t.step.Name, Cause: err}
+					}
+					found.Store(t, work)
+				})
+			}
+			steps.Wait()
+		})
+	}
+	wg.Wait()
+	plan := []Planned{}
+	for _, t := range all {
+		value, _ := found.Load(t)
+		if work, _ := value.(Work); len(work) > 0 {
+			p := Planned{Step: t.step.Name, Host: t.host}
+			for _, change := range work {
+				p.Changes = append(p.Changes, change.What)
+			}
+			plan = append(plan, p)
+		}
+	}
+	return plan, outcome(ctx, all)
+}
+
+// Run does the work. Hosts advance independently until a dependency stops them;
+// a host that fails takes no further steps. Its error is Failures, or the context's.
+func (r *Runner) Run(ctx context.Context) error {
+	all, byHost, err := r.tasks()
+	if err != nil {
+		return err
+	}
+	var wg sync.WaitGroup
+	slots := r.slots(len(byHost))
+	for _, tasks := range byHost {
+		wg.Go(func() {
+			going := true
+			for _, t := range tasks {
+				going = going && r.await(t) && r.perform(ctx, t, slots)
+				t.ok = going
+				close(t.ended)
+			}
+		})
+	}
+	wg.Wait()
+	return outcome(ctx, all)
+}
+
+// await waits for what t depends on, and reports whether t may go ahead.
+func (r *Runner) await(t *task) bool {
+	announced := ""
+	for i, dep := range slices.Concat(t.needs, t.after) {
+		select {
+		case <-dep.ended:
+		default:
+			if announced != dep.step.Name {
+				announced = dep.step.Name
+				r.notify(t, Waiting, announced)
+			}
+			<-dep.ended
+		}
+		if i < len(t.needs) && !dep.ok {
+			r.notify(t, Blocked, fmt.Sprintf("%s did not finish on %s", dep.step.Name, dep.host))
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Runner) perform(ctx context.Context, t *task, slots chan struct{}) bool {
+	slots <- struct{}{}
+	defer func() { <-slots }()
+	fail := func(change string, err error) bool {
+		if ctx.Err() == nil {
+			t.failure = &Failure{Host: t.host, Step: t.step.Name, Change: change, Cause: err}
+			r.notify(t, Failed, err.Error())
+		}
+		return false
+	}
+	if ctx.Err() != nil {
+		return false
+	}
+	work, err := t.step.Observe(ctx, t.host)
+	if err != nil {
+		return fail("", err)
+	}
+	for _, change := range work {
+		r.notify(t, Working, change.What)
+		if err := change.Apply(ctx); err != nil {
+			return fail(change.What, err)
+		}
+	}
+	r.notify(t, Done, "")
+	return true
+}
+
+func (r *Runner) notify(t *task, phase Phase, detail string) {
+	if r.Notify != nil {
+		r.Notify(Event{Host: t.host, Step: t.step.Name, Phase: phase, Detail: detail})
+	}
+}
+
+func outcome(ctx context.Context, all []*task) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var failures Failures
+	for _, t := range all {
+		if t.failure != nil {
+			failures = append(failures, t.failure)
+		}
+	}
+	if failures == nil {
+		return nil
+	}
+	return failures
+}

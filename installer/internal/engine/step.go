@@ -1,0 +1,66 @@
+// Package engine plans and runs a list of named steps on a set of hosts.
+//
+// A step looks at a host and returns the work that is left. A plan is that look
+// alone; a run looks again when the step's turn has come, and does the work.
+package engine
+
+import "context"
+
+// Step is one subject of an operation, such as the runtime or etcd.
+type Step struct {
+	Name string
+	// Hosts are the names of the hosts it applies to. Each host takes its steps in the list's order.
+	Hosts []string
+	// Needs names earlier steps that must have succeeded on all of their hosts.
+	Needs []string
+	// After names earlier steps that must have ended on all of their hosts, however they ended.
+	After []string
+	// Serial takes the hosts one at a time, and stops at the first that fails.
+	Serial bool
+	// Observe changes nothing. While planning it is called before earlier steps
+	// have done their work, so what they provide may be absent.
+	Observe func(ctx context.Context, host string) (Work, error)
+}
+
+// Change is one thing to do, as the plan shows it.
+type Change struct {
+	What  string
+	Apply func(ctx context.Context) error
+}
+
+// Work is what a step has left to do on a host, in order. Empty means nothing.
+type Work []Change
+
+// Add appends a change.
+func (w *Work) Add(what string, apply func(context.Context) error) {
+	*w = append(*w, Change{what, apply})
+}
+
+// Do returns the work of one change.
+func Do(what string, apply func(context.Context) error) Work { return Work{{what, apply}} }
+
+// Planned is the work of one step on one host.
+type Planned struct {
+	Step    string   `json:"step"`
+	Host    string   `json:"host"`
+	Changes []string `json:"changes"`
+}
+
+// Phase is where a host stands in a step.
+type Phase int
+
+// The phases of a step on a host. It ends in one of the last three.
+const (
+	Waiting Phase = iota // for another host; Detail names the step
+	Working              // Detail is the change being applied
+	Done
+	Failed
+	Blocked // a step that it needs failed elsewhere
+)
+
+// Event reports progress. Events of different hosts arrive concurrently.
+type Event struct {
+	Host, Step string
+	Phase      Phase
+	Detail     string
+}

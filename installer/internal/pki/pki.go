@@ -1,0 +1,128 @@
+// Package pki makes the certificates of the registry and of etcd.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"time"
+)
+
+const (
+	lifetime = 10 * 365 * 24 * time.Hour
+	// Offline hosts' clocks are often wrong, and the operator's may be ahead of theirs.
+	backdate = 48 * time.Hour
+)
+
+// Pair is a certificate and its key, in PEM.
+type Pair struct{ Cert, Key []byte }
+
+// CA is a certificate authority.
+type CA struct {
+	Pair
+	cert *x509.Certificate
+	key  crypto.Signer
+}
+
+// NewCA makes a ten-year authority.
+func NewCA(name string) (*CA, error) {
+	pair, err := sign(&x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return LoadCA(pair)
+}
+
+// LoadCA reads an authority whose certificate and key belong together.
+func LoadCA(pair Pair) (*CA, error) {
+	parsed, err := tls.X509KeyPair(pair.Cert, pair.Key)
+	if err != nil {
+		return nil, err
+	}
+	key, ok := parsed.PrivateKey.(crypto.Signer)
+	if !ok || !parsed.Leaf.IsCA {
+		return nil, errors.New("not a certificate authority")
+	}
+	return &CA{Pair: pair, cert: parsed.Leaf, key: key}, nil
+}
+
+// Ensure returns have if this authority signed it, it is current and it covers
+// all the names (DNS names or addresses). Otherwise it issues a new server and client certificate.
+func (ca *CA) Ensure(have Pair, commonName string, names ...string) (Pair, error) {
+	if ca.covers(have, names) {
+		return have, nil
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: commonName},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	for _, name := range names {
+		if ip := net.ParseIP(name); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	return sign(template, ca)
+}
+
+func (ca *CA) covers(pair Pair, names []string) bool {
+	parsed, err := tls.X509KeyPair(pair.Cert, pair.Key)
+	if err != nil || parsed.Leaf.CheckSignatureFrom(ca.cert) != nil || time.Now().After(parsed.Leaf.NotAfter) {
+		return false
+	}
+	for _, name := range names {
+		if parsed.Leaf.VerifyHostname(name) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// sign completes template with a new key and has ca sign it; a nil ca makes it sign itself.
+func sign(template *x509.Certificate, ca *CA) (Pair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Pair{}, err
+	}
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-backdate), now.Add(lifetime)
+	parent, signer := template, crypto.Signer(key)
+	if ca != nil {
+		parent, signer = ca.cert, ca.key
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	if err != nil {
+		return Pair{}, err
+	}
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
+		return Pair{}, err
+	}
+	return Pair{
+		Cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		Key:  pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}),
+	}, nil
+}
+
+// Parse reads the first certificate of a PEM file.
+func Parse(certPEM []byte) (*x509.Certificate, error) {
+	block, _ := pem.Decode(certPEM)
+	if block == nil {
+		return nil, errors.New("no PEM certificate")
+	}
+	return x509.ParseCertificate(block.Bytes)
+}
