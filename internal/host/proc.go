@@ -1,0 +1,87 @@
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// A Procedure is a Proc of any type, as Serve and Local take them.
+type Procedure interface {
+	Name() string
+	invoke(ctx context.Context, argument json.RawMessage, body io.Reader) (json.RawMessage, error)
+}
+
+// A Proc is a function that runs on a host. Its request and response travel as
+// JSON, even locally, so bytes that may not be UTF-8 belong in a []byte.
+type Proc[Req, Resp any] struct {
+	name string
+	run  func(context.Context, Req, io.Reader) (Resp, error)
+}
+
+// NewProc names a function. Its context is cancelled with the caller's, and when
+// the connection ends. Its body is empty after Call. It must not write to
+// standard output, which carries the connection.
+//
+// The caller gets the error's text and fault.Kind, any *CommandError in it, and
+// the common sentinels, such as fs.ErrNotExist and syscall.ENOSPC.
+func NewProc[Req, Resp any](name string, run func(ctx context.Context, req Req, body io.Reader) (Resp, error)) *Proc[Req, Resp] {
+	return &Proc[Req, Resp]{name, run}
+}
+
+// Name returns the name by which the agent finds the function.
+func (p *Proc[Req, Resp]) Name() string { return p.name }
+
+// Call runs the function on the host. A response that comes with an error is returned too.
+func (p *Proc[Req, Resp]) Call(ctx context.Context, conn *Conn, req Req) (Resp, error) {
+	return p.Send(ctx, conn, req, nil)
+}
+
+// Send is Call with a body, which is streamed. If reading the body fails, the
+// function's read fails too, and Send returns the reader's own error. Send only
+// succeeds if the whole body was read cleanly, even where the function stopped early.
+func (p *Proc[Req, Resp]) Send(ctx context.Context, conn *Conn, req Req, body io.Reader) (Resp, error) {
+	var resp Resp
+	argument, err := json.Marshal(req)
+	if err != nil {
+		return resp, fmt.Errorf("encoding the request of %s: %w", p.name, err)
+	}
+	res, err := conn.call(ctx, request{Op: opCall, Proc: p.name, Argument: argument}, body)
+	if res.Value != nil {
+		if decodeErr := json.Unmarshal(res.Value, &resp); decodeErr != nil && err == nil {
+			err = fmt.Errorf("decoding the response of %s: %w", p.name, decodeErr)
+		}
+	}
+	return resp, err
+}
+
+func (p *Proc[Req, Resp]) invoke(ctx context.Context, argument json.RawMessage, body io.Reader) (json.RawMessage, error) {
+	var req Req
+	if err := json.Unmarshal(argument, &req); err != nil {
+		return nil, fmt.Errorf("decoding the request of %s: %w", p.name, err)
+	}
+	resp, err := p.run(ctx, req, body)
+	value, encodeErr := json.Marshal(resp)
+	if encodeErr != nil && err == nil {
+		err = fmt.Errorf("encoding the response of %s: %w", p.name, encodeErr)
+	}
+	return value, err
+}
+
+type notesKey struct{}
+
+// WithNotes returns a context whose calls pass their function's notes to notify.
+func WithNotes(ctx context.Context, notify func(text string)) context.Context {
+	return context.WithValue(ctx, notesKey{}, notify)
+}
+
+// Notef, inside a Proc, tells the caller what the function is doing or waiting for.
+func Notef(ctx context.Context, format string, args ...any) {
+	callOf(ctx).send(frameNote, fmt.Sprintf(format, args...))
+}
+
+// Logf, inside a Proc, adds an entry to the run's log.
+func Logf(ctx context.Context, format string, args ...any) {
+	callOf(ctx).send(frameLog, fmt.Sprintf(format, args...))
+}

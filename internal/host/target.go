@@ -1,0 +1,56 @@
+package host
+
+import (
+	"io"
+	"time"
+)
+
+// A Target says how to log in to a host. What it leaves out comes from the
+// user's SSH configuration.
+type Target struct {
+	// Name is the host's name in the Cluster file.
+	Name string
+	// Address is an IP address, a DNS name or an alias in the SSH configuration.
+	Address string
+	// Port defaults to the configuration's, then 22.
+	Port int
+	// User defaults to the configuration's, then root.
+	User string
+	// Password is for the login, and for sudo unless SudoPassword is set.
+	Password     string
+	SudoPassword string
+	// PrivateKey is a key's text, plain or in base64.
+	PrivateKey string
+	// PrivateKeyPath may start with ~/.
+	PrivateKeyPath string
+	// Bastion is a jump host, which replaces the configuration's ProxyJump. If it
+	// has no password or key of its own, it is offered the target's.
+	Bastion *Target
+	// Timeout bounds connecting and each stage of logging in. The default is 30 seconds.
+	Timeout time.Duration
+}
+
+// An Agent is a static Linux build of this release of kkbundle.
+type Agent struct {
+	Size int64
+	// SHA256 is in hexadecimal.
+	SHA256 string
+	Open   func() (io.ReadCloser, error)
+}
+
+// Options are what the connections of one run share. Use the same *Options for
+// every host, so that each question is asked once.
+type Options struct {
+	// KnownHosts is the file of host keys. The default is the SSH configuration's, then ~/.ssh/known_hosts.
+	KnownHosts string
+	// SSHConfig replaces ~/.ssh/config.
+	SSHConfig string
+	// Agent supplies the agent for an architecture, spelled as Go does.
+	Agent func(arch string) (Agent, error)
+	// Prompt asks for a secret without echoing it, one question at a time.
+	// Leave it nil when there is nobody to ask.
+	Prompt func(question string) (string, error)
+	// Log receives every command line and its output, from many goroutines.
+	// The text may have several lines, and has no final newline.
+	Log func(host, text string)
+}
