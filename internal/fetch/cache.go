@@ -1,0 +1,242 @@
+package fetch
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Cache is a folder of content, named by its hash, that several builds may use at once.
+// Nothing in it is trusted, or synced to disk: whatever is read from it is checked.
+//
+//	blobs/<sha256>        whole content; the file's time is its last use
+//	names/<sha256>        what the content was fetched as, for listing
+//	urls/<key>            which content a URL with no published hash gave, and the server's validator for it
+//	partial/<key>         an unfinished download, beside <key>.validator and <key>.lock
+//	lock                  shared by builds, exclusive for pruning
+type Cache struct {
+	dir  string
+	lock *os.File
+}
+
+const (
+	blobsDir   = "blobs"
+	namesDir   = "names"
+	urlsDir    = "urls"
+	partialDir = "partial"
+	lockPoll   = 50 * time.Millisecond
+)
+
+// DefaultCacheDir returns $KKBUNDLE_CACHE, or else a folder in the user's cache.
+func DefaultCacheDir() (string, error) {
+	if dir := os.Getenv("KKBUNDLE_CACHE"); dir != "" {
+		return dir, nil
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("no place for the cache (%w); give --cache-dir", err)
+	}
+	return filepath.Join(dir, "kkbundle"), nil
+}
+
+// OpenCache creates the cache if need be, and keeps it from being pruned until Close.
+func OpenCache(ctx context.Context, dir string) (*Cache, error) {
+	for _, sub := range []string{blobsDir, namesDir, urlsDir, partialDir} {
+		// Private images end up here, so other users are kept out.
+		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
+			return nil, fmt.Errorf("cache: %w; choose another --cache-dir, or --no-cache", err)
+		}
+	}
+	lock, err := waitForLock(ctx, filepath.Join(dir, "lock"), false)
+	if err != nil {
+		return nil, fmt.Errorf("cache: %w", err)
+	}
+	return &Cache{dir: dir, lock: lock}, nil
+}
+
+// Close releases the cache. It does nothing for a nil Cache.
+func (c *Cache) Close() {
+	if c != nil {
+		_ = c.lock.Close()
+	}
+}
+
+// Dir returns the cache's folder.
+func (c *Cache) Dir() string { return c.dir }
+
+// waitForLock returns a file that holds the lock until it is closed, or its process dies.
+func waitForLock(ctx context.Context, path string, exclusive bool) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		locked, err := tryLock(f, exclusive)
+		if locked {
+			return f, nil
+		}
+		if err == nil {
+			err = sleep(ctx, lockPoll)
+		}
+		if err != nil {
+			_ = f.Close()
+			return nil, fmt.Errorf("locking %s: %w", path, err)
+		}
+	}
+}
+
+// IsSHA256 reports whether s is a SHA-256 hash in lower-case hexadecimal.
+func IsSHA256(s string) bool { return isHex(s, 2*sha256.Size) }
+
+func isHex(s string, length int) bool {
+	raw, err := hex.DecodeString(s)
+	return err == nil && len(s) == length && hex.EncodeToString(raw) == s
+}
+
+// Sum returns the SHA-256 of data in hexadecimal.
+func Sum(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+func (c *Cache) blobPath(sum string) string { return filepath.Join(c.dir, blobsDir, sum) }
+
+type urlRecord struct {
+	Validator string `json:"validator"`
+	SHA256    string `json:"sha256"`
+}
+
+// urlRecord returns the zero value for a record that is absent or damaged.
+func (c *Cache) urlRecord(key string) urlRecord {
+	var record urlRecord
+	data, _ := os.ReadFile(filepath.Join(c.dir, urlsDir, key))
+	if json.Unmarshal(data, &record) != nil {
+		return urlRecord{}
+	}
+	return record
+}
+
+// find returns the hash under which the cache holds a Source, or "".
+func (c *Cache) find(src Source) string {
+	if c == nil {
+		return ""
+	}
+	sum := src.SHA256
+	if sum == "" && src.validator != "" {
+		if record := c.urlRecord(Sum([]byte(src.url))); record.Validator == src.validator {
+			sum = record.SHA256
+		}
+	}
+	if !IsSHA256(sum) {
+		return ""
+	}
+	if _, err := os.Stat(c.blobPath(sum)); err != nil {
+		return ""
+	}
+	return sum
+}
+
+func touch(path string) {
+	now := time.Now()
+	_ = os.Chtimes(path, now, now) // Only pruning depends on it.
+}
+
+// partial is an unfinished download, locked against other builds. A nil *partial keeps nothing.
+type partial struct {
+	cache      *Cache
+	src        Source
+	path       string
+	file, lock *os.File
+	size       int64
+	validator  string
+}
+
+func (c *Cache) openPartial(ctx context.Context, src Source) (*partial, error) {
+	key := src.SHA256
+	if !IsSHA256(key) {
+		key = Sum([]byte(src.url + "\n" + src.Name))
+	}
+	p := &partial{cache: c, src: src, path: filepath.Join(c.dir, partialDir, key)}
+	for p.lock == nil {
+		lock, err := waitForLock(ctx, p.path+".lock", true)
+		if err != nil {
+			return nil, err
+		}
+		// The last holder removes the lock file, and a lock on a removed file excludes nobody.
+		held, _ := lock.Stat()
+		if named, err := os.Stat(lock.Name()); err == nil && os.SameFile(held, named) {
+			p.lock = lock
+		} else {
+			_ = lock.Close()
+		}
+	}
+	var err error
+	if p.file, err = os.OpenFile(p.path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		_ = p.lock.Close()
+		return nil, err
+	}
+	if info, err := p.file.Stat(); err == nil {
+		p.size = info.Size()
+	}
+	validator, _ := os.ReadFile(p.path + ".validator")
+	p.validator = string(validator)
+	return p, nil
+}
+
+func (p *partial) Write(data []byte) (int, error) {
+	n, err := p.file.WriteAt(data, p.size)
+	p.size += int64(n)
+	return n, err
+}
+
+// reset empties the file, for a transfer of the version that validator names.
+func (p *partial) reset(validator string) error {
+	if p == nil {
+		return nil
+	}
+	p.size, p.validator = 0, validator
+	if err := p.file.Truncate(0); err != nil || p.src.SHA256 != "" {
+		return err
+	}
+	return os.WriteFile(p.path+".validator", []byte(validator), 0o600)
+}
+
+func (p *partial) commit(content Content) error {
+	if p == nil {
+		return nil
+	}
+	if err := errors.Join(p.file.Close(), os.Rename(p.path, p.cache.blobPath(content.SHA256))); err != nil {
+		return err
+	}
+	p.size = 0
+	err := os.WriteFile(filepath.Join(p.cache.dir, namesDir, content.SHA256), []byte(p.src.Name), 0o600)
+	if p.src.SHA256 == "" && p.validator != "" {
+		record, _ := json.Marshal(urlRecord{p.validator, content.SHA256})
+		err = errors.Join(err, os.WriteFile(filepath.Join(p.cache.dir, urlsDir, Sum([]byte(p.src.url))), record, 0o600))
+	}
+	return err
+}
+
+func (p *partial) close() {
+	_ = p.file.Close()
+	if p.size == 0 {
+		_ = os.Remove(p.path)
+		_ = os.Remove(p.path + ".validator")
+	}
+	_ = os.Remove(p.lock.Name())
+	_ = p.lock.Close()
+}
+
+func ignoreAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,151 @@
+package fetch
+
+import (
+	"fmt"
+	"path"
+	"strings"
+)
+
+// Zone chooses between the makers' servers and KubeKey's copies in China.
+type Zone string
+
+// ZoneChina is KKZONE=cn. Any other value means the makers' servers.
+const ZoneChina Zone = "cn"
+
+// Release is where a component is published.
+type Release struct {
+	URL string
+	// Checksums are the URLs at which a checksum file for it may be, best first.
+	Checksums []string
+	// Member is the file to take out of the archive at URL, if the archive itself is not wanted.
+	Member string
+}
+
+// maker describes a component's downloads. In the patterns, {v} is the version with a "v" and {n} without,
+// {a} the architecture as Go spells it and {m} as uname does, and {f} the file's name.
+type maker struct {
+	url, china string
+	// checksums are names in the file's own folder.
+	checksums []string
+}
+
+const (
+	github   = "https://github.com/"
+	qingstor = "https://kubernetes-release.pek3b.qingstor.com/"
+)
+
+func kubernetesBinary(name string) maker {
+	const folder = "release/{v}/bin/linux/{a}/"
+	return maker{"https://dl.k8s.io/" + folder + name, qingstor + folder + name, []string{"{f}.sha256"}}
+}
+
+var makers = map[string]maker{
+	"kubeadm": kubernetesBinary("kubeadm"),
+	"kubelet": kubernetesBinary("kubelet"),
+	"kubectl": kubernetesBinary("kubectl"),
+	"etcd": {
+		github + "etcd-io/etcd/releases/download/{v}/etcd-{v}-linux-{a}.tar.gz",
+		qingstor + "etcd/release/download/{v}/{f}", []string{"SHA256SUMS"},
+	},
+	"cni": {
+		github + "containernetworking/plugins/releases/download/{v}/cni-plugins-linux-{a}-{v}.tgz",
+		"https://containernetworking.pek3b.qingstor.com/plugins/releases/download/{v}/{f}", []string{"{f}.sha256"},
+	},
+	"crictl": {
+		github + "kubernetes-sigs/cri-tools/releases/download/{v}/crictl-{v}-linux-{a}.tar.gz",
+		qingstor + "cri-tools/releases/download/{v}/{f}", []string{"{f}.sha256"},
+	},
+	"containerd": {
+		github + "containerd/containerd/releases/download/{v}/containerd-{n}-linux-{a}.tar.gz",
+		qingstor + "containerd/containerd/releases/download/{v}/{f}", []string{"{f}.sha256sum"},
+	},
+	"runc": {
+		github + "opencontainers/runc/releases/download/{v}/runc.{a}",
+		qingstor + "opencontainers/runc/releases/download/{v}/{f}", []string{"runc.sha256sum"},
+	},
+	"docker": {
+		"https://download.docker.com/linux/static/stable/{m}/docker-{n}.tgz",
+		"https://mirrors.aliyun.com/docker-ce/linux/static/stable/{m}/{f}", nil,
+	},
+	"cri-dockerd": {
+		github + "Mirantis/cri-dockerd/releases/download/{v}/cri-dockerd-{n}.{a}.tgz",
+		qingstor + "cri-dockerd/releases/download/{v}/{f}", nil,
+	},
+	"calicoctl": {
+		github + "projectcalico/calico/releases/download/{v}/calicoctl-linux-{a}",
+		qingstor + "projectcalico/calico/releases/download/{v}/{f}", []string{"SHA256SUMS"},
+	},
+	"registry": {
+		github + "distribution/distribution/releases/download/{v}/registry_{n}_linux_{a}.tar.gz",
+		"", []string{"{f}.sha256"},
+	},
+	"harbor": {
+		github + "goharbor/harbor/releases/download/{v}/harbor-offline-installer-{v}.tgz",
+		qingstor + "harbor/releases/download/{v}/{f}", []string{"md5sum"},
+	},
+	"compose": {
+		github + "docker/compose/releases/download/{v}/docker-compose-linux-{m}",
+		qingstor + "docker/compose/releases/download/{v}/{f}", []string{"{f}.sha256"},
+	},
+}
+
+// kubekeyRegistry is what Manifests mean by docker-registry version "2": KubeKey's own upload.
+var kubekeyRegistry = maker{
+	github + "kubesphere/kubekey/releases/download/v2.0.0-alpha.1/registry-2-linux-{a}.tar.gz", qingstor + "registry/2/{f}", nil,
+}
+
+// Locate returns where a component, named as in a bundle's index, is published for Linux.
+func Locate(component, version, arch string, zone Zone) (Release, error) {
+	m, known := makers[component]
+	switch {
+	case component == "helm" && zone == ZoneChina:
+		// This is the bare binary, of which its maker publishes no hash.
+		return Release{URL: expander(version, arch, "").Replace("https://kubernetes-helm.pek3b.qingstor.com/linux-{a}/{v}/helm")}, nil
+	case component == "helm":
+		return Helm(version, "linux", arch), nil
+	case !known:
+		return Release{}, fmt.Errorf("no maker is known for %s", component)
+	case component == "registry" && version == "2":
+		m = kubekeyRegistry
+	case component == "calicoctl" && before(version, 3, 22): // It had a repository of its own then.
+		m.url = strings.Replace(m.url, "/calico/", "/calicoctl/", 1)
+	}
+	release := Release{URL: expander(version, arch, "").Replace(m.url)}
+	expand := expander(version, arch, path.Base(release.URL)).Replace
+	copies := []string{release.URL}
+	if zone == ZoneChina && m.china != "" {
+		release.URL = expand(m.china)
+		copies = append(copies, release.URL)
+	}
+	for _, file := range copies {
+		for _, name := range m.checksums {
+			release.Checksums = append(release.Checksums, strings.TrimSuffix(file, path.Base(file))+expand(name))
+		}
+	}
+	return release, nil
+}
+
+// Helm returns where helm is published for any system, which build needs in order to render charts.
+func Helm(version, goos, arch string) Release {
+	platform, suffix, program := goos+"-"+arch, ".tar.gz", "helm"
+	if goos == "windows" {
+		suffix, program = ".zip", "helm.exe"
+	}
+	url := expander(version, arch, "").Replace("https://get.helm.sh/helm-{v}-") + platform + suffix
+	return Release{URL: url, Checksums: []string{url + ".sha256", url + ".sha256sum"}, Member: platform + "/" + program}
+}
+
+func expander(version, arch, file string) *strings.Replacer {
+	machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]
+	number := strings.TrimPrefix(version, "v")
+	return strings.NewReplacer("{v}", "v"+number, "{n}", number, "{a}", arch, "{m}", machine, "{f}", file)
+}
+
+// before reports whether a version is older than major.minor. One that cannot be read is taken for new.
+func before(version string, major, minor int) bool {
+	var x, y int
+	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d", &x, &y); err != nil {
+		return false
+	}
+	return x < major || x == major && y < minor
+}

@@ -1,0 +1,52 @@
+package fetch
+
+import (
+	"crypto/md5" //nolint:gosec // Only its size is used.
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+)
+
+// MaxChecksumFile is the size limit for a checksum file.
+const MaxChecksumFile = 1 << 20
+
+// ErrNotListed is a checksum file that has hashes, but none for the file that was asked about.
+var ErrNotListed = errors.New("the checksum file does not list it")
+
+// ParseChecksum finds a file's hash, SHA-256 or MD5, in its maker's checksum file. That is a lone hash, or
+// lines of a hash and a name, which may carry a "*" or a folder. Other lines, such as PGP armour, are skipped.
+func ParseChecksum(data []byte, fileName string) (string, error) {
+	var found string
+	var unnamed []string
+	hashes := 0
+	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+		fields := strings.Fields(line)
+		if len(fields) == 0 {
+			continue
+		}
+		sum := strings.ToLower(fields[0])
+		if !IsSHA256(sum) && !isHex(sum, 2*md5.Size) {
+			continue
+		}
+		hashes++
+		switch name := strings.TrimPrefix(strings.Join(fields[1:], " "), "*"); {
+		case name == "" || name == "-":
+			unnamed = append(unnamed, sum)
+		case path.Base(name) != fileName:
+		case found != "" && found != sum:
+			return "", fmt.Errorf("the checksum file gives two hashes for %s", fileName)
+		default:
+			found = sum
+		}
+	}
+	switch {
+	case found != "":
+		return found, nil
+	case hashes == 1 && len(unnamed) == 1:
+		return unnamed[0], nil
+	case hashes == 0:
+		return "", errors.New("the checksum file holds no hash")
+	}
+	return "", ErrNotListed
+}

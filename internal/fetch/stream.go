@@ -1,0 +1,242 @@
+package fetch
+
+import (
+	"context"
+	"crypto/md5" //nolint:gosec // Harbor publishes nothing better.
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+)
+
+// UnknownSize is the Size of a Source whose server does not give one.
+const UnknownSize = -1
+
+// Source is something to download, with what is known of it beforehand.
+type Source struct {
+	// Name is for messages.
+	Name string
+	// Size is the exact size, or UnknownSize.
+	Size int64
+	// SHA256 and MD5 are hexadecimal, and empty if not known.
+	SHA256, MD5 string
+	// Open starts a transfer at offset, or earlier if the server cannot do that.
+	Open func(ctx context.Context, offset int64) (*Body, error)
+
+	url       string // where it really comes from, if it is a plain download
+	validator string // as of the Probe
+}
+
+// Body is a running transfer.
+type Body struct {
+	io.ReadCloser
+	// Offset is where in the content it starts.
+	Offset    int64
+	validator string
+}
+
+// Content identifies what was fetched.
+type Content struct {
+	SHA256 string
+	Size   int64
+}
+
+// MismatchError is content that is not what was expected.
+type MismatchError struct {
+	What, Got, Want string
+}
+
+func (e *MismatchError) Error() string {
+	return fmt.Sprintf("its %s is %s, but should be %s", e.What, e.Got, e.Want)
+}
+
+// errChanged means that what has been read so far may belong to another version of the file.
+var errChanged = errors.New("the file may have changed on the server during the transfer")
+
+// stream reads a Source from an offset to its end, connecting again as often as it takes.
+type stream struct {
+	ctx       context.Context
+	src       Source
+	patience  Patience
+	offset    int64
+	validator string
+	onStart   func(validator string) error // called when the transfer starts from nothing
+
+	body        *Body
+	connections int
+	failures    int // since the last byte gained
+	err         error
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	for s.err == nil {
+		n, err := s.read(p)
+		if n > 0 {
+			s.offset, s.failures = s.offset+int64(n), 0
+		}
+		if errors.Is(err, io.EOF) && s.body != nil {
+			if s.offset >= s.src.Size {
+				s.err = io.EOF
+				return n, s.err
+			}
+			err = fmt.Errorf("ended after %d of %d bytes: %w", s.offset, s.src.Size, io.ErrUnexpectedEOF)
+		}
+		if err != nil {
+			s.err = s.recover(err)
+		}
+		if n > 0 || err == nil {
+			return n, nil
+		}
+	}
+	return 0, s.err
+}
+
+func (s *stream) read(p []byte) (int, error) {
+	if s.body == nil {
+		if s.offset > 0 && s.offset == s.src.Size && s.src.SHA256 != "" {
+			s.body = &Body{ReadCloser: io.NopCloser(io.MultiReader())} // All is here; the hash will judge it.
+		} else if err := s.connect(); err != nil {
+			return 0, err
+		}
+	}
+	if behind := s.offset - s.body.Offset; behind > 0 && s.offset != s.src.Size { // a server without ranges
+		n, err := io.CopyN(io.Discard, s.body, behind)
+		s.body.Offset += n
+		if err != nil {
+			return 0, err
+		}
+	}
+	n, err := s.body.Read(p)
+	s.body.Offset += int64(n)
+	return n, err
+}
+
+func (s *stream) connect() error {
+	body, err := s.src.Open(s.ctx, s.offset)
+	if err != nil {
+		return err
+	}
+	s.body = body
+	s.connections++
+	switch {
+	case s.offset == 0:
+		s.validator = body.validator
+		if s.onStart != nil {
+			return s.onStart(s.validator)
+		}
+	case s.src.SHA256 == "" && (s.validator == "" || s.validator != body.validator || s.offset == s.src.Size):
+		// With no hash to judge the result by, only the server's word lets two transfers be joined.
+		return errChanged
+	}
+	return nil
+}
+
+// recover returns nil after waiting, if the transfer is worth another try.
+func (s *stream) recover(err error) error {
+	connected := s.body != nil
+	s.Close()
+	if s.ctx.Err() != nil {
+		return s.ctx.Err()
+	}
+	// The transport has repeated a failed request already. Only a link that was up a moment ago gets more time.
+	if errors.Is(err, errChanged) || !connected && (s.connections == 0 || !isDialError(err)) {
+		return err
+	}
+	if s.failures++; s.failures >= s.patience.attempts() {
+		return fmt.Errorf("gave up after %d attempts: %w", s.failures, err)
+	}
+	return s.patience.pause(s.ctx, s.src.Name, err, s.failures, 0)
+}
+
+func (s *stream) Close() {
+	if s.body != nil {
+		_ = s.body.Close()
+		s.body = nil
+	}
+}
+
+// checker passes content through, and fails in place of io.EOF if it was not what its Source promised.
+type checker struct {
+	r           io.Reader
+	src         Source
+	sha256, md5 hash.Hash // nil if not wanted
+	size        int64
+	start       []byte
+	err         error
+}
+
+func newChecker(r io.Reader, src Source, hashed bool) *checker {
+	c := &checker{r: r, src: src}
+	if hashed {
+		c.sha256 = sha256.New()
+	}
+	if src.MD5 != "" {
+		c.md5 = md5.New() //nolint:gosec // See the import.
+	}
+	return c
+}
+
+func (c *checker) Read(p []byte) (int, error) {
+	if c.err != nil {
+		return 0, c.err
+	}
+	n, err := c.r.Read(p)
+	c.size += int64(n)
+	c.start = append(c.start, p[:min(n, sniffLen-len(c.start))]...)
+	for _, h := range []hash.Hash{c.sha256, c.md5} {
+		if h != nil {
+			h.Write(p[:n])
+		}
+	}
+	switch {
+	case c.src.Size >= 0 && c.size > c.src.Size:
+		err = &MismatchError{"size", "larger", fmt.Sprint(c.src.Size)}
+	case err == io.EOF: //nolint:errorlint // A wrapped EOF is a broken connection.
+		err = c.verdict()
+	}
+	failed := err != nil && err != io.EOF //nolint:errorlint // As above.
+	if (failed || c.src.SHA256 == "") && (err != nil || len(c.start) == sniffLen) && c.src.url != "" && isWebPage(c.start) {
+		err, failed = ErrWebPage, true
+	}
+	c.err = err
+	if failed {
+		return 0, err // The last bytes are withheld, so that no reader takes the content for whole.
+	}
+	return n, err
+}
+
+func (c *checker) verdict() error {
+	if got := c.content().SHA256; c.src.SHA256 != "" && got != c.src.SHA256 {
+		return &MismatchError{"SHA-256", got, c.src.SHA256}
+	}
+	if c.md5 != nil {
+		if got := hex.EncodeToString(c.md5.Sum(nil)); got != c.src.MD5 {
+			return &MismatchError{"MD5", got, c.src.MD5}
+		}
+	}
+	if c.src.Size >= 0 && c.size != c.src.Size {
+		return &MismatchError{"size", fmt.Sprint(c.size), fmt.Sprint(c.src.Size)}
+	}
+	return io.EOF
+}
+
+func (c *checker) content() Content {
+	if c.sha256 == nil {
+		return Content{c.src.SHA256, c.size}
+	}
+	return Content{hex.EncodeToString(c.sha256.Sum(nil)), c.size}
+}
+
+// feed gives the content to a sink, and reads whatever the sink left, so that the check is always made.
+func (c *checker) feed(sink Sink) error {
+	err := sink(c)
+	if err == nil {
+		_, err = io.Copy(io.Discard, c)
+	}
+	if c.err != nil && c.err != io.EOF { //nolint:errorlint // As above.
+		return c.err // The cause, rather than what the sink made of it.
+	}
+	return err
+}
