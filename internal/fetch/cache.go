@@ -7,9 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -20,7 +22,8 @@ import (
 //	names/<sha256>        what the content was fetched as, for listing
 //	urls/<key>            which content a URL with no published hash gave, and the server's validator for it
 //	partial/<key>         an unfinished download, beside <key>.validator and <key>.lock
-//	lock                  shared by builds, exclusive for pruning
+//	scratch/              temporary files of running builds
+//	kkbundle.lock         shared by builds, exclusive for pruning
 type Cache struct {
 	dir  string
 	lock *os.File
@@ -31,7 +34,11 @@ const (
 	namesDir   = "names"
 	urlsDir    = "urls"
 	partialDir = "partial"
-	lockPoll   = 50 * time.Millisecond
+	scratchDir = "scratch"
+	lockName   = "kkbundle.lock"
+
+	lockPoll        = 50 * time.Millisecond
+	maxSmallContent = 16 << 20
 )
 
 // DefaultCacheDir returns $KKBUNDLE_CACHE, or else a folder in the user's cache.
@@ -48,13 +55,13 @@ func DefaultCacheDir() (string, error) {
 
 // OpenCache creates the cache if need be, and keeps it from being pruned until Close.
 func OpenCache(ctx context.Context, dir string) (*Cache, error) {
-	for _, sub := range []string{blobsDir, namesDir, urlsDir, partialDir} {
+	for _, sub := range []string{blobsDir, namesDir, urlsDir, partialDir, scratchDir} {
 		// Private images end up here, so other users are kept out.
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
 			return nil, fmt.Errorf("cache: %w; choose another --cache-dir, or --no-cache", err)
 		}
 	}
-	lock, err := waitForLock(ctx, filepath.Join(dir, "lock"), false)
+	lock, err := waitForLock(ctx, filepath.Join(dir, lockName), false)
 	if err != nil {
 		return nil, fmt.Errorf("cache: %w", err)
 	}
@@ -68,8 +75,38 @@ func (c *Cache) Close() {
 	}
 }
 
-// Dir returns the cache's folder.
-func (c *Cache) Dir() string { return c.dir }
+// ScratchDir returns a folder for temporary files. What a killed build leaves there goes with the next prune.
+func (c *Cache) ScratchDir() string { return filepath.Join(c.dir, scratchDir) }
+
+// Get returns small content, such as an image's manifest, by its digest. The caller checks it.
+func (c *Cache) Get(digest string) ([]byte, bool) {
+	sum := c.find(Source{SHA256: strings.TrimPrefix(digest, "sha256:")})
+	if sum == "" {
+		return nil, false
+	}
+	f, err := os.Open(c.blobPath(sum))
+	if err != nil {
+		return nil, false
+	}
+	defer f.Close()
+	touch(f.Name())
+	data, err := io.ReadAll(io.LimitReader(f, maxSmallContent))
+	return data, err == nil
+}
+
+// Put keeps small content for Get.
+func (c *Cache) Put(_ string, data []byte) error {
+	f, err := os.CreateTemp(c.ScratchDir(), "")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), c.blobPath(Sum(data)))
+}
 
 // waitForLock returns a file that holds the lock until it is closed, or its process dies.
 func waitForLock(ctx context.Context, path string, exclusive bool) (*os.File, error) {

@@ -1,7 +1,7 @@
 package fetch
 
 import (
-	"crypto/md5" //nolint:gosec // Only its size is used.
+	"crypto/md5"
 	"errors"
 	"fmt"
 	"path"

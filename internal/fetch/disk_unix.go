@@ -29,5 +29,5 @@ func FreeSpace(dir string) (volume string, free int64, err error) {
 	if err := errors.Join(unix.Stat(dir, &info), unix.Statfs(dir, &fs)); err != nil {
 		return "", 0, err
 	}
-	return fmt.Sprint(info.Dev), int64(fs.Bavail) * int64(fs.Bsize), nil //nolint:gosec,unconvert // The types differ between systems.
+	return fmt.Sprint(info.Dev), int64(fs.Bavail) * int64(fs.Bsize), nil //nolint:unconvert // The types differ between systems.
 }

@@ -46,7 +46,7 @@ func (p Patience) attempts() int { return cmp.Or(p.Attempts, DefaultAttempts) }
 // pause waits after the nth failure in a row, for at least as long as the server asked.
 func (p Patience) pause(ctx context.Context, what string, cause error, n int, asked time.Duration) error {
 	delay := min(firstBackoff<<min(n-1, 10), maxBackoff)
-	delay = max(delay, asked) + rand.N(delay/4) //nolint:gosec // Jitter keeps parallel transfers from returning together.
+	delay = max(delay, asked) + rand.N(delay/4) // Jitter keeps parallel transfers from returning together.
 	if p.Log != nil {
 		p.Log("%s: %v; trying again in %s", what, cause, delay.Round(100*time.Millisecond))
 	}

@@ -37,7 +37,7 @@ func ListCache(dir string) ([]Entry, error) {
 			entry := Entry{Name: "(unfinished download)", Size: info.Size(), LastUsed: info.ModTime(), path: filepath.Join(dir, sub, file.Name())}
 			if sub == blobsDir {
 				name, _ := os.ReadFile(filepath.Join(dir, namesDir, file.Name()))
-				entry.SHA256, entry.Name = file.Name(), string(name)
+				entry.SHA256, entry.Name = file.Name(), cmp.Or(string(name), "(image manifest or config)")
 			}
 			entries = append(entries, entry)
 		}
@@ -60,7 +60,7 @@ type PruneOptions struct {
 
 // PruneCache removes content from the cache in dir and returns it. It refuses while a build uses the cache.
 func PruneCache(dir string, opts PruneOptions) ([]Entry, error) {
-	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR, 0)
+	lock, err := os.OpenFile(filepath.Join(dir, lockName), os.O_RDWR, 0)
 	if err != nil {
 		return nil, ignoreAbsent(err) // No build has ever used this folder.
 	}
@@ -71,6 +71,9 @@ func PruneCache(dir string, opts PruneOptions) ([]Entry, error) {
 		return nil, fmt.Errorf("a build is using the cache in %s; prune it when that has ended", dir)
 	}
 	entries, err := ListCache(dir)
+	if err == nil && !opts.DryRun {
+		err = os.RemoveAll(filepath.Join(dir, scratchDir))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	switch {
 	case err == nil:
 		touch(path)
-	case check.err != nil && check.err != io.EOF: //nolint:errorlint // Only a bare EOF is a good end.
+	case check.err != nil && check.err != io.EOF:
 		s.progress.Printf("%s: the cached copy is damaged (%v); fetching it again", src.Name, check.err)
 		_ = os.Remove(path)
 		return Content{}, false, nil
@@ -146,7 +146,7 @@ func (s *Store) download(ctx context.Context, src Source, part *partial, sink Si
 	resumed = remote.offset > 0
 	check := newChecker(r, src, hashed)
 	err = check.feed(sink)
-	if err != nil && !hashed && (check.err == nil || check.err == io.EOF) { //nolint:errorlint // As above.
+	if err != nil && !hashed && (check.err == nil || check.err == io.EOF) {
 		err = fmt.Errorf("%w: %w", errSink, err)
 	}
 	return check.content(), resumed || remote.connections > 1, err

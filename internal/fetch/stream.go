@@ -2,7 +2,7 @@ package fetch
 
 import (
 	"context"
-	"crypto/md5" //nolint:gosec // Harbor publishes nothing better.
+	"crypto/md5" // Harbor publishes nothing better.
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -173,7 +173,7 @@ func newChecker(r io.Reader, src Source, hashed bool) *checker {
 		c.sha256 = sha256.New()
 	}
 	if src.MD5 != "" {
-		c.md5 = md5.New() //nolint:gosec // See the import.
+		c.md5 = md5.New()
 	}
 	return c
 }
@@ -193,10 +193,10 @@ func (c *checker) Read(p []byte) (int, error) {
 	switch {
 	case c.src.Size >= 0 && c.size > c.src.Size:
 		err = &MismatchError{"size", "larger", fmt.Sprint(c.src.Size)}
-	case err == io.EOF: //nolint:errorlint // A wrapped EOF is a broken connection.
+	case err == io.EOF:
 		err = c.verdict()
 	}
-	failed := err != nil && err != io.EOF //nolint:errorlint // As above.
+	failed := err != nil && err != io.EOF
 	if (failed || c.src.SHA256 == "") && (err != nil || len(c.start) == sniffLen) && c.src.url != "" && isWebPage(c.start) {
 		err, failed = ErrWebPage, true
 	}
@@ -235,7 +235,7 @@ func (c *checker) feed(sink Sink) error {
 	if err == nil {
 		_, err = io.Copy(io.Discard, c)
 	}
-	if c.err != nil && c.err != io.EOF { //nolint:errorlint // As above.
+	if c.err != nil && c.err != io.EOF {
 		return c.err // The cause, rather than what the sink made of it.
 	}
 	return err

@@ -1,0 +1,139 @@
+package fetch
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+)
+
+func TestCredentialsStayWithTheirServer(t *testing.T) {
+	data := content(1, 100)
+	elsewhere := newRig(t, func(w http.ResponseWriter, req *http.Request) {
+		if secret := req.Header.Get("Authorization") + req.Header.Get("Referer"); secret != "" {
+			t.Errorf("the other server got %q", secret)
+		}
+		serve(data, "")(w, req)
+	})
+	redirect := func(to string) http.HandlerFunc {
+		return func(w http.ResponseWriter, req *http.Request) {
+			if _, password, _ := req.BasicAuth(); password != "hunter2" {
+				t.Errorf("its own server got password %q", password)
+			}
+			http.Redirect(w, req, to, http.StatusFound)
+		}
+	}
+	r := newRig(t, redirect("/moved"), redirect(elsewhere.url))
+	r.url = strings.Replace(r.url, "//", "//me:hunter2@", 1) + "?signature=x"
+	r.mustGet(t, Sum(data), data)
+}
+
+func TestRedirectToPlainHTTPIsRefused(t *testing.T) {
+	from := httptest.NewRequest(http.MethodGet, "https://example.com/a", nil)
+	to := httptest.NewRequest(http.MethodGet, "http://example.com/a", nil)
+	if checkRedirect(to, []*http.Request{from}) == nil || checkRedirect(from, []*http.Request{to}) != nil {
+		t.Error("only the step down from HTTPS must be refused")
+	}
+}
+
+func TestProbe(t *testing.T) {
+	data := content(1, 9000)
+	typed := func(body []byte) http.HandlerFunc {
+		return func(w http.ResponseWriter, req *http.Request) {
+			w.Header().Set("Content-Type", "text/html")
+			serve(body, "")(w, req)
+		}
+	}
+	for name, tc := range map[string]struct {
+		handler http.HandlerFunc
+		err     error
+	}{
+		"plain": {serve(data, ""), nil},
+		"no HEAD": {func(w http.ResponseWriter, req *http.Request) {
+			if req.Method == http.MethodHead {
+				w.WriteHeader(http.StatusForbidden)
+				return
+			}
+			serve(data, "")(w, req)
+		}, nil},
+		"mislabelled": {typed(data), nil},
+		"page":        {typed([]byte("<html>")), ErrWebPage},
+	} {
+		r := newRig(t, tc.handler)
+		src, err := r.client().Probe(t.Context(), r.url)
+		if !errors.Is(err, tc.err) || err == nil && src.Size != 9000 {
+			t.Errorf("%s: size %d, %v", name, src.Size, err)
+		}
+	}
+}
+
+func TestContentEncodingIsLeftAlone(t *testing.T) {
+	data := content(1, 100)
+	newRig(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(data)
+	}).mustGet(t, Sum(data), data)
+}
+
+func TestMirrors(t *testing.T) {
+	mirrors, err := ParseMirrors([]string{
+		"https://github.com/etcd-io/=http://etcd.test/", "https://github.com=http://u:p@all.test/gh",
+		"https://github.com/a/file=http://one.test/other", "registry.k8s.io/=127.0.0.1:5000",
+	})
+	if err != nil || len(mirrors.Images) != 1 || mirrors.Images[0] != (Mirror{"registry.k8s.io", "127.0.0.1:5000"}) {
+		t.Fatal(mirrors, err)
+	}
+	for from, want := range map[string]string{
+		"https://github.com/etcd-io/etcd/x":      "http://etcd.test/etcd/x",
+		"https://github.com/etcd-iota/x?a=b":     "http://u:p@all.test/gh/etcd-iota/x?a=b",
+		"https://me:secret@github.com/etcd-io/x": "http://etcd.test/x",
+		"https://github.com/a/file":              "http://one.test/other",
+		"https://github.com.test/x":              "https://github.com.test/x",
+	} {
+		if got := mirrors.URL(from); got != want {
+			t.Errorf("%s: got %s, want %s", from, got, want)
+		}
+	}
+	all, _ := ParseMirrors([]string{"https://=http://cache.test/"})
+	if got := all.URL("https://dl.k8s.io/x"); got != "http://cache.test/dl.k8s.io/x" {
+		t.Errorf("a scheme alone: got %s", got)
+	}
+	for _, bad := range []string{"docker.io", "=x", "https://dl.k8s.io=mirror.test", "ftp://a=http://b"} {
+		if _, err := ParseMirrors([]string{bad}); err == nil {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+}
+
+func TestLocate(t *testing.T) {
+	for _, tc := range []struct {
+		component, version string
+		zone               Zone
+		url, checksums     string
+	}{
+		{"kubelet", "v1.34.3", "", "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet", "kubelet.sha256"},
+		{"containerd", "1.7.13", "", github + "containerd/containerd/releases/download/v1.7.13/containerd-1.7.13-linux-arm64.tar.gz", "containerd-1.7.13-linux-arm64.tar.gz.sha256sum"},
+		{"docker", "24.0.9", "", "https://download.docker.com/linux/static/stable/aarch64/docker-24.0.9.tgz", ""},
+		{"calicoctl", "v3.20.0", "", github + "projectcalico/calicoctl/releases/download/v3.20.0/calicoctl-linux-arm64", "SHA256SUMS"},
+		{"calicoctl", "v3.27.4", "", github + "projectcalico/calico/releases/download/v3.27.4/calicoctl-linux-arm64", "SHA256SUMS"},
+		{"registry", "2", "", github + "kubesphere/kubekey/releases/download/v2.0.0-alpha.1/registry-2-linux-arm64.tar.gz", ""},
+		{"registry", "2.8.3", ZoneChina, github + "distribution/distribution/releases/download/v2.8.3/registry_2.8.3_linux_arm64.tar.gz", "registry_2.8.3_linux_arm64.tar.gz.sha256"},
+		{"etcd", "v3.5.13", ZoneChina, qingstor + "etcd/release/download/v3.5.13/etcd-v3.5.13-linux-arm64.tar.gz", "SHA256SUMS SHA256SUMS"},
+		{"helm", "v3.14.3", ZoneChina, "https://kubernetes-helm.pek3b.qingstor.com/linux-arm64/v3.14.3/helm", ""},
+	} {
+		got, err := Locate(tc.component, tc.version, "arm64", tc.zone)
+		var names []string
+		for _, checksum := range got.Checksums {
+			u, _ := url.Parse(checksum)
+			names = append(names, u.Path[strings.LastIndex(u.Path, "/")+1:])
+		}
+		if err != nil || got.URL != tc.url || strings.Join(names, " ") != tc.checksums {
+			t.Errorf("%s %s: %+v, %v", tc.component, tc.version, got, err)
+		}
+	}
+	if got := Helm("v3.19.0", "windows", "amd64"); got.URL != "https://get.helm.sh/helm-v3.19.0-windows-amd64.zip" || got.Member != "windows-amd64/helm.exe" {
+		t.Errorf("%+v", got)
+	}
+}
