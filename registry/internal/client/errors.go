@@ -1,0 +1,132 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// StatusError is a registry's refusal.
+type StatusError struct {
+	Host   string
+	Status int
+	// Message is the registry's own explanation, if it gave one.
+	Message    string
+	RetryAfter time.Duration
+	// AtLogin is set when it was the token service that refused.
+	AtLogin bool
+}
+
+func (e *StatusError) Error() string {
+	s := fmt.Sprintf("%s answered %d %s", e.Host, e.Status, strings.ToLower(http.StatusText(e.Status)))
+	if e.Message != "" {
+		s += ": " + e.Message
+	}
+	return s
+}
+
+// NetworkError is a request that got no whole answer.
+type NetworkError struct {
+	Host string
+	Err  error
+}
+
+func (e *NetworkError) Error() string { return e.Host + ": " + e.Err.Error() }
+func (e *NetworkError) Unwrap() error { return e.Err }
+
+// PolicyError is an answer that we will not act on, however often it is given.
+type PolicyError struct{ Text string }
+
+func (e *PolicyError) Error() string { return e.Text }
+
+// Refusal reads an unwanted response into an error. It does not close the body.
+func (c *Client) Refusal(resp *http.Response) *StatusError {
+	e := &StatusError{Host: c.Host(), Status: resp.StatusCode}
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 31); err == nil {
+		e.RetryAfter = time.Duration(seconds) * time.Second
+	} else if at, err := http.ParseTime(resp.Header.Get("Retry-After")); err == nil {
+		e.RetryAfter = time.Until(at)
+	}
+	var body struct {
+		Errors []struct {
+			Message string
+			Detail  json.RawMessage
+		}
+	}
+	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&body) // A proxy's page says no more than its status.
+	var parts []string
+	for _, item := range body.Errors {
+		var detail string
+		if json.Unmarshal(item.Detail, &detail) == nil && detail != "" {
+			item.Message += " (" + detail + ")"
+		}
+		parts = append(parts, item.Message)
+	}
+	e.Message = fmt.Sprintf("%.300s", strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, strings.Join(parts, "; ")))
+	return e
+}
+
+// Status returns the HTTP status that err reports, or 0.
+func Status(err error) int {
+	if e, ok := errors.AsType[*StatusError](err); ok {
+		return e.Status
+	}
+	return 0
+}
+
+// IsNotFound reports whether the registry said that it has no such thing.
+func IsNotFound(err error) bool {
+	e, ok := errors.AsType[*StatusError](err)
+	return ok && e.Status == http.StatusNotFound && !e.AtLogin
+}
+
+// IsDenied reports whether the registry refused for want of a login or of rights.
+func IsDenied(err error) bool {
+	return Status(err) == http.StatusUnauthorized || Status(err) == http.StatusForbidden
+}
+
+// IsUntrusted reports whether the server's certificate was not accepted.
+func IsUntrusted(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
+// IsPlainServer reports whether a server that was asked for TLS speaks plain HTTP.
+func IsPlainServer(err error) bool {
+	_, ok := errors.AsType[tls.RecordHeaderError](err)
+	return ok || errors.Is(err, http.ErrSchemeMismatch)
+}
+
+// isCertificateError reports whether either side turned the other's certificate down.
+func isCertificateError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return IsUntrusted(err) || ok && op.Op == "remote error"
+}
+
+// IsPassing reports whether the same request may succeed if it is made again.
+func IsPassing(err error) bool {
+	switch Status(err) {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+		return false
+	}
+	_, network := errors.AsType[*NetworkError](err)
+	return network && !isCertificateError(err) && !IsPlainServer(err) && !errors.Is(err, context.Canceled)
+}

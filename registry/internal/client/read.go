@@ -1,0 +1,217 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/registry/internal/document"
+)
+
+// maxPages bounds a list that the registry gives in pages.
+const maxPages = 100
+
+var acceptManifests = http.Header{"Accept": {strings.Join([]string{
+	ocispec.MediaTypeImageIndex, ocispec.MediaTypeImageManifest, document.DockerList, document.DockerManifest,
+}, ", ")}}
+
+// Expect is Do, with any status but the given ones turned into a *StatusError.
+func (c *Client) Expect(ctx context.Context, r Request, statuses ...int) (*http.Response, error) {
+	resp, err := c.Do(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	for _, status := range statuses {
+		if resp.StatusCode == status {
+			return resp, nil
+		}
+	}
+	defer Discard(resp)
+	return nil, c.Refusal(resp)
+}
+
+// call is Expect for a request whose answer lies in its status and header.
+func (c *Client) call(ctx context.Context, r Request, statuses ...int) (*http.Response, error) {
+	resp, err := c.Expect(ctx, r, statuses...)
+	if err == nil {
+		Discard(resp)
+	}
+	return resp, err
+}
+
+// read returns a whole answer of at most limit bytes.
+func (c *Client) read(ctx context.Context, r Request, limit int64) ([]byte, http.Header, error) {
+	r.Method = http.MethodGet
+	resp, err := c.Expect(ctx, r, http.StatusOK)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	var data []byte
+	if resp.ContentLength <= limit {
+		if data, err = io.ReadAll(io.LimitReader(resp.Body, limit+1)); err != nil {
+			return nil, nil, &NetworkError{Host: c.Host(), Err: err}
+		}
+	}
+	if max(resp.ContentLength, int64(len(data))) > limit {
+		return nil, nil, &PolicyError{fmt.Sprintf("the answer of %s is larger than the limit of %d MiB", c.Host(), limit>>20)}
+	}
+	return data, resp.Header, nil
+}
+
+// Ping checks that the host is a registry, and that it accepts our login if it wants one.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.call(ctx, Request{Method: http.MethodGet, URL: "/v2/"}, http.StatusOK) //nolint:bodyclose // call closes it.
+	return err
+}
+
+// Manifest fetches a manifest or an index by tag or digest, and checks it against the digest.
+func (c *Client) Manifest(ctx context.Context, repository, identifier string) (*document.Document, error) {
+	data, _, err := c.read(ctx, manifestRequest(repository, identifier), document.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	d, err := document.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	if imageref.IsDigest(identifier) && string(d.Digest) != identifier {
+		return nil, &PolicyError{fmt.Sprintf("%s gave content with the digest %s for %s", c.Host(), d.Digest, identifier)}
+	}
+	return d, nil
+}
+
+func manifestRequest(repository, identifier string) Request {
+	return Request{URL: "/v2/" + repository + "/manifests/" + identifier, Header: acceptManifests, Access: Access{Repository: repository}}
+}
+
+func blobRequest(repository, digest string) Request {
+	return Request{URL: "/v2/" + repository + "/blobs/" + digest, Access: Access{Repository: repository}}
+}
+
+// HasManifest reports whether a repository holds the manifest with a digest.
+func (c *Client) HasManifest(ctx context.Context, repository, digest string) (bool, error) {
+	return c.has(ctx, manifestRequest(repository, digest))
+}
+
+// HasBlob reports whether a repository holds a blob.
+func (c *Client) HasBlob(ctx context.Context, repository, digest string) (bool, error) {
+	return c.has(ctx, blobRequest(repository, digest))
+}
+
+func (c *Client) has(ctx context.Context, r Request) (bool, error) {
+	r.Method = http.MethodHead
+	_, err := c.call(ctx, r, http.StatusOK) //nolint:bodyclose // call closes it.
+	if IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Config fetches an image's config and checks it.
+func (c *Client) Config(ctx context.Context, repository string, config ocispec.Descriptor) ([]byte, error) {
+	data, _, err := c.read(ctx, blobRequest(repository, string(config.Digest)), document.MaxConfigSize)
+	if err != nil {
+		return nil, err
+	}
+	if got := config.Digest.Algorithm().FromBytes(data); got != config.Digest {
+		return nil, &PolicyError{fmt.Sprintf("%s gave content with the digest %s for %s", c.Host(), got, config.Digest)}
+	}
+	return data, nil
+}
+
+// OpenBlob streams a blob from an offset, whether or not the registry serves ranges. It does not check the content.
+func (c *Client) OpenBlob(ctx context.Context, repository, digest string, offset int64) (io.ReadCloser, error) {
+	r := blobRequest(repository, digest)
+	r.Method = http.MethodGet
+	if offset > 0 {
+		r.Header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", offset)}}
+	}
+	resp, err := c.Expect(ctx, r, http.StatusOK, http.StatusPartialContent)
+	if err != nil {
+		return nil, err
+	}
+	var start int64
+	if resp.StatusCode == http.StatusPartialContent {
+		if _, err := fmt.Sscanf(resp.Header.Get("Content-Range"), "bytes %d-", &start); err != nil || start < 0 || start > offset {
+			_ = resp.Body.Close()
+			return nil, &PolicyError{c.Host() + " answered with another range than was asked for"}
+		}
+	}
+	if _, err := io.CopyN(io.Discard, resp.Body, offset-start); err != nil {
+		_ = resp.Body.Close()
+		return nil, &NetworkError{Host: c.Host(), Err: err}
+	}
+	return resp.Body, nil
+}
+
+var nextLink = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next"?`)
+
+func (c *Client) pages(ctx context.Context, r Request, each func([]byte) error) error {
+	for range maxPages {
+		data, header, err := c.read(ctx, r, document.MaxSize)
+		if err != nil {
+			return err
+		}
+		if err := each(data); err != nil {
+			return err
+		}
+		next := nextLink.FindStringSubmatch(header.Get("Link"))
+		if next == nil {
+			return nil
+		}
+		r.URL = next[1]
+	}
+	return &PolicyError{fmt.Sprintf("a list from %s runs past the limit of %d pages", c.Host(), maxPages)}
+}
+
+var errNoIndex = errors.New("not an index")
+
+// Referrers lists the manifests whose subject is a digest. Native is false if
+// the registry has no API for that, and the list came from the fallback tag.
+func (c *Client) Referrers(ctx context.Context, repository, digest string) (entries []ocispec.Descriptor, native bool, err error) {
+	r := Request{URL: "/v2/" + repository + "/referrers/" + digest, Access: Access{Repository: repository}}
+	err = c.pages(ctx, r, func(data []byte) error {
+		index, err := document.Parse(data)
+		if err != nil || !index.IsIndex() {
+			return errNoIndex
+		}
+		entries = append(entries, index.Manifests...)
+		return nil
+	})
+	// Registries that predate the API turn its path down in many ways.
+	if err == nil || IsPassing(err) || Status(err) == 0 && !errors.Is(err, errNoIndex) {
+		return entries, true, err
+	}
+	index, err := c.Manifest(ctx, repository, document.DigestTag(digest))
+	if IsNotFound(err) {
+		return nil, false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	return index.Manifests, false, nil
+}
+
+// Catalog lists the registry's repositories. Many registries do not allow it.
+func (c *Client) Catalog(ctx context.Context) ([]string, error) {
+	var names []string
+	err := c.pages(ctx, Request{URL: "/v2/_catalog"}, func(data []byte) error {
+		var page struct{ Repositories []string }
+		err := json.Unmarshal(data, &page)
+		for _, name := range page.Repositories {
+			if imageref.CheckRepository(name) == nil {
+				names = append(names, name)
+			}
+		}
+		return err
+	})
+	return names, err
+}

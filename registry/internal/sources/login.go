@@ -1,0 +1,60 @@
+package sources
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	podman "go.podman.io/image/v5/pkg/docker/config"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/registry/internal/client"
+)
+
+// StoredLogin returns what `docker login` or `podman login` saved for a
+// repository. A store that cannot be read only warns, since most images need no login.
+func StoredLogin(host, repository string, warn func(string)) client.Credential {
+	stores := []func(host, repository string) (client.Credential, error){dockerLogin, podmanLogin}
+	if os.Getenv("REGISTRY_AUTH_FILE") != "" {
+		stores[0], stores[1] = podmanLogin, dockerLogin
+	}
+	for _, store := range stores {
+		credential, err := store(host, repository)
+		if err != nil {
+			warn(fmt.Sprintf("a saved login for %s cannot be read: %s", host, strings.Join(strings.Fields(err.Error()), " ")))
+		} else if credential != (client.Credential{}) {
+			return credential
+		}
+	}
+	return client.Credential{}
+}
+
+// dockerLogin reads Docker's config, with credsStore and credHelpers.
+func dockerLogin(host, _ string) (client.Credential, error) {
+	if host == imageref.DockerHub {
+		host = name.DefaultRegistry
+	}
+	registry, err := name.NewRegistry(host)
+	if err != nil {
+		return client.Credential{}, err
+	}
+	authenticator, err := authn.DefaultKeychain.Resolve(registry)
+	if err != nil {
+		return client.Credential{}, err
+	}
+	config, err := authenticator.Authorization()
+	if err != nil {
+		return client.Credential{}, err
+	}
+	return client.Credential{Username: config.Username, Password: config.Password, IdentityToken: config.IdentityToken}, nil
+}
+
+// podmanLogin reads auth.json, whose keys may name a namespace.
+func podmanLogin(host, repository string) (client.Credential, error) {
+	system := systemContext()
+	system.AuthFilePath = os.Getenv("REGISTRY_AUTH_FILE")
+	config, err := podman.GetCredentials(system, strings.TrimSuffix(host+"/"+repository, "/"))
+	return client.Credential{Username: config.Username, Password: config.Password, IdentityToken: config.IdentityToken}, err
+}

@@ -1,0 +1,95 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry/internal/sources"
+)
+
+// EmbeddedAddress is the embedded registry's, unless privateRegistry gives another.
+const EmbeddedAddress = "registry.kkbundle.internal:5443"
+
+// Naming is the rule that gives an image its name in a registry, for pushing and for pulling alike.
+type Naming struct {
+	// Registry is HOST[:PORT][/PATH].
+	Registry string
+	// NamespaceOverride replaces every namespace. It wins over NamespaceRewrite.
+	NamespaceOverride string
+	// NamespaceRewrite may be nil.
+	NamespaceRewrite *manifest.NamespaceRewrite
+}
+
+// NamingFor returns a Cluster's rule. An empty registry means its
+// privateRegistry, or EmbeddedAddress if it has none.
+func NamingFor(c *manifest.Cluster, registry string) Naming {
+	settings := c.Spec.Registry
+	return Naming{
+		Registry:          cmp.Or(registry, settings.PrivateRegistry, EmbeddedAddress),
+		NamespaceOverride: settings.NamespaceOverride,
+		NamespaceRewrite:  settings.NamespaceRewrite,
+	}
+}
+
+// IsEmbedded reports whether a Cluster's registry is the one that kkbundle itself runs.
+func IsEmbedded(c *manifest.Cluster) bool {
+	if len(c.HostsWithRole(manifest.RoleRegistry)) > 0 {
+		return !strings.EqualFold(c.Spec.Registry.Type, "harbor")
+	}
+	return c.Spec.Registry.PrivateRegistry == ""
+}
+
+// Host is the registry's name and port, without its path.
+func (n Naming) Host() string {
+	host, _, _ := strings.Cut(n.Registry, "/")
+	return imageref.NormalizeHost(host)
+}
+
+// Target returns the full name of an image in the registry. The source's
+// registry plays no part, and its tag and digest are kept.
+func (n Naming) Target(source string) (string, error) {
+	ref, err := imageref.Parse(source)
+	if err == nil {
+		ref, err = n.target(ref)
+	}
+	if err != nil {
+		return "", err
+	}
+	return ref.String(), nil
+}
+
+func (n Naming) target(source imageref.Ref) (imageref.Ref, error) {
+	prefix, err := sources.CleanPrefix(n.Registry)
+	if err != nil {
+		return imageref.Ref{}, fmt.Errorf("the registry is not HOST[:PORT][/PATH]: %w", err)
+	}
+	target := source
+	host, below, _ := strings.Cut(prefix, "/")
+	target.Registry, target.Repository = host, path.Join(below, n.namespace(source.Namespace()), source.Base())
+	if _, err := imageref.Parse(target.String()); err != nil {
+		return imageref.Ref{}, fmt.Errorf("%s has no valid name in %s: %w", source, n.Registry, err)
+	}
+	return target, nil
+}
+
+func (n Naming) namespace(namespace string) string {
+	if n.NamespaceOverride != "" {
+		return n.NamespaceOverride
+	}
+	// Harbor needs a project, so no image goes without a namespace.
+	namespace = cmp.Or(namespace, "library")
+	rule := n.NamespaceRewrite
+	if rule == nil {
+		return namespace
+	}
+	for _, text := range rule.Src {
+		if text != "" && strings.Contains(namespace, text) {
+			return strings.ReplaceAll(namespace, text, rule.Dest)
+		}
+	}
+	return path.Join(rule.Dest, namespace)
+}
