@@ -9,7 +9,7 @@ NATIVE = bin/kkbundle$(shell go env GOEXE)
 # The scenarios run one at a time against the program that `native` has just built.
 E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
 
-.PHONY: build native test lint portable integration e2e e2e-all demo clean
+.PHONY: build native test lint portable integration lab e2e e2e-all demo clean
 
 # kkbundle for this machine, and beside it the installers that it puts into bundles.
 build: native
@@ -35,11 +35,15 @@ portable:
 integration:
 	go test -tags integration -timeout 30m ./...
 
-e2e: native
+# Installs the lab's Debian packages and fills its cache. Needs root, as do the targets below.
+lab:
+	go run ./e2e/lab/cmd/lab prepare
+
+e2e: native lab
 	$(E2E) -timeout 45m -run '^TestCore' ./e2e
 
 # RUN=TestField picks scenarios by name.
-e2e-all: native
+e2e-all: native lab
 	$(E2E) -timeout 4h -run '$(RUN)' ./e2e
 
 demo: native

@@ -1,0 +1,164 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// prerequisites are the programs that the lab runs on this machine, with their Debian packages.
+var prerequisites = map[string]string{
+	"dpkg-scanpackages": "dpkg-dev",
+	"gcc":               "gcc libc6-dev",
+	"ip":                "iproute2",
+	"mmdebstrap":        "mmdebstrap debian-archive-keyring",
+	"ssh-keygen":        "openssh-client",
+	"xorriso":           "xorriso",
+}
+
+// MissingPackages returns the Debian packages that the lab needs and this machine lacks.
+func MissingPackages() []string {
+	var missing []string
+	for program, packages := range prerequisites {
+		if _, err := exec.LookPath(program); err != nil {
+			missing = append(missing, strings.Fields(packages)...)
+		}
+	}
+	slices.Sort(missing)
+	return missing
+}
+
+// InstallPrerequisites installs MissingPackages on this machine.
+func (c *Cache) InstallPrerequisites(ctx context.Context) error {
+	missing := MissingPackages()
+	if len(missing) == 0 {
+		return nil
+	}
+	c.log("installing %s", strings.Join(missing, ", "))
+	return run(ctx, "",
+		[]string{"apt-get", "update"},
+		append([]string{"apt-get", "-o", "DPkg::Lock::Timeout=300", "install", "-y", "--no-install-recommends"}, missing...))
+}
+
+// maskedUnits would act on the kernel that the hosts share with this machine, or start apt unasked.
+var maskedUnits = []string{
+	"systemd-binfmt.service", "systemd-modules-load.service", "systemd-pstore.service",
+	"console-getty.service", "getty-static.service", "proc-sys-fs-binfmt_misc.automount",
+	"sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dev-hugepages.mount", "sys-fs-fuse-connections.mount",
+	"apt-daily.timer", "apt-daily-upgrade.timer", "fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service",
+}
+
+// Only net.* belongs to a host, so only that part of sysctl.d is applied when it boots.
+const sysctlDropIn = "[Service]\nExecStart=\nExecStart=/lib/systemd/systemd-sysctl --prefix=/net\n"
+
+// RootFS returns the root folder of a bare Debian 12 server.
+func (c *Cache) RootFS(ctx context.Context) (string, error) {
+	return c.Path("rootfs"), c.once(ctx, "host", func(ctx context.Context) error {
+		// The published runc is a wrapper around this one.
+		return run(ctx, c.dir, []string{"install", "-D", "debs/usr/sbin/runc", "rootfs/usr/libexec/runc"})
+	}, c.debs)
+}
+
+func (c *Cache) debian(ctx context.Context) error {
+	return c.once(ctx, "debian", func(ctx context.Context) error {
+		root := c.Path("rootfs")
+		if err := os.RemoveAll(root); err != nil {
+			return err
+		}
+		const packages = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps,ca-certificates,kmod,curl,tzdata"
+		if err := run(ctx, c.dir, []string{"mmdebstrap", "--variant=apt", "--include=" + packages, "bookworm", root}); err != nil {
+			return err
+		}
+		units := filepath.Join(root, "etc/systemd/system")
+		for _, unit := range maskedUnits {
+			if err := symlink(os.DevNull, filepath.Join(units, unit)); err != nil {
+				return err
+			}
+		}
+		return writeFile(filepath.Join(units, "systemd-sysctl.service.d/lab.conf"), sysctlDropIn, 0o644)
+	})
+}
+
+// apt runs apt-get in dir as a bare host would see it, whichever release this machine has.
+func (c *Cache) apt(ctx context.Context, dir string, args ...string) error {
+	state := c.Path("apt")
+	if err := errors.Join(os.MkdirAll(filepath.Join(state, "lists/partial"), 0o755), emptyDir(dir)); err != nil {
+		return err
+	}
+	aptGet := []string{"apt-get", "-qy", "--no-install-recommends"}
+	for _, option := range []string{
+		"Dir::Etc::SourceList=" + c.Path("rootfs/etc/apt/sources.list"),
+		"Dir::Etc::SourceParts=" + c.Path("rootfs/etc/apt/sources.list.d"),
+		"Dir::Etc::TrustedParts=" + c.Path("rootfs/etc/apt/trusted.gpg.d"),
+		"Dir::State::status=" + c.Path("rootfs/var/lib/dpkg/status"),
+		"Dir::State=" + state, "Dir::Cache=" + state, "Dir::Cache::archives=" + dir,
+		"Debug::NoLocking=1", "APT::Sandbox::User=root",
+	} {
+		aptGet = append(aptGet, "-o", option)
+	}
+	return run(ctx, dir, slices.Concat(aptGet, []string{"update"}), slices.Concat(aptGet, args))
+}
+
+// debs unpacks Debian's container programs and its registry.
+func (c *Cache) debs(ctx context.Context) error {
+	return c.once(ctx, "debs", func(ctx context.Context) error {
+		dir := c.Path("debs")
+		if err := c.apt(ctx, dir, "download", "containerd", "runc", "containernetworking-plugins", "docker.io", "docker-registry", "tini"); err != nil {
+			return err
+		}
+		debs, err := filepath.Glob(filepath.Join(dir, "*.deb"))
+		if err != nil {
+			return err
+		}
+		for _, deb := range debs {
+			if err := run(ctx, dir, []string{"dpkg", "-x", deb, "."}, []string{"rm", deb}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, c.debian)
+}
+
+// Packages returns a folder with the .deb files that a bare host needs to install the named packages.
+func (c *Cache) Packages(ctx context.Context, names ...string) (string, error) {
+	name := "packages-" + strings.Join(names, "-")
+	dir := c.Path(name)
+	return dir, c.once(ctx, name, func(ctx context.Context) error {
+		if err := c.apt(ctx, dir, append([]string{"--download-only", "install"}, names...)...); err != nil {
+			return err
+		}
+		return run(ctx, dir, []string{"rm", "-rf", "partial", "lock"})
+	}, c.debian)
+}
+
+// ISOURL is a repository of what Kubernetes needs on Debian 12, and of ExtraPackage.
+const ISOURL = "https://example.com/debian-12-debs-amd64.iso"
+
+// ExtraPackage is in the ISO, but nothing needs it.
+const ExtraPackage = "tree"
+
+func (c *Cache) iso(ctx context.Context) error {
+	return c.once(ctx, "iso", func(ctx context.Context) error {
+		dir, err := c.Packages(ctx, "iptables", "conntrack", "socat", "ipset", "ebtables", "chrony", "ipvsadm", "ethtool", ExtraPackage)
+		if err != nil {
+			return err
+		}
+		index, err := output(ctx, dir, "dpkg-scanpackages", ".")
+		if err != nil {
+			return err
+		}
+		if err := writeFile(filepath.Join(dir, "Packages"), index, 0o644); err != nil {
+			return fmt.Errorf("writing the package index: %w", err)
+		}
+		iso := c.File(ISOURL)
+		return run(ctx, dir,
+			[]string{"gzip", "-nf", "Packages"},
+			[]string{"mkdir", "-p", filepath.Dir(iso)},
+			[]string{"xorriso", "-as", "mkisofs", "-quiet", "-r", "-o", iso, "."})
+	})
+}

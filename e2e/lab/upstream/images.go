@@ -1,0 +1,178 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// Images that are always on offer, besides those of Kubernetes.
+const (
+	// Busybox has a shell, wget, nslookup and httpd.
+	Busybox = "docker.io/library/busybox:1"
+	// HAProxy is started as the official image is.
+	HAProxy = "docker.io/library/haproxy:2.6"
+	// Greeter is Busybox under a name that only the chart mentions.
+	Greeter = "quay.io/lab/greeter:1.0"
+)
+
+// baseLayer holds what the programs in the images need: a C library, iptables for kube-proxy, a shell.
+func (c *Cache) baseLayer(ctx context.Context) error {
+	return c.once(ctx, "base-layer", func(ctx context.Context) error {
+		root := c.Path("base")
+		if err := os.RemoveAll(root); err != nil {
+			return err
+		}
+		const packages = "libc6,libgcc-s1,iptables,conntrack,busybox,haproxy"
+		if err := run(ctx, c.dir, []string{"mmdebstrap", "--variant=extract", "--include=" + packages, "bookworm", root}); err != nil {
+			return err
+		}
+		links := map[string]string{}
+		for tool := range strings.FieldsSeq("iptables iptables-save iptables-restore ip6tables ip6tables-save ip6tables-restore") {
+			links["usr/sbin/"+tool] = "xtables-nft-multi"
+		}
+		for tool := range strings.FieldsSeq("sh sleep cat ls mkdir hostname wget nslookup httpd") {
+			links["bin/"+tool] = "busybox"
+		}
+		for link, target := range links {
+			if err := symlink(target, filepath.Join(root, link)); err != nil {
+				return err
+			}
+		}
+		return run(ctx, c.dir, []string{"tar", "-C", root, "-czf", "base.tar.gz", "."}, []string{"rm", "-r", root})
+	})
+}
+
+// An image is the base layer, a configuration, and perhaps one program that is its entry point.
+type image struct {
+	reference string
+	config    v1.Config
+	program   string
+}
+
+func (c *Cache) commonImages(ctx context.Context) error {
+	return c.once(ctx, "images", func(ctx context.Context) error {
+		shell := v1.Config{Cmd: []string{"sh"}}
+		return c.pushImages(ctx, []image{
+			{reference: Busybox, config: shell},
+			{reference: Greeter, config: shell},
+			{reference: HAProxy, config: v1.Config{
+				Entrypoint: []string{"haproxy"},
+				Cmd:        []string{"-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"},
+			}},
+		})
+	}, c.baseLayer, c.debs)
+}
+
+// KubernetesImages returns the images that a version's own kubeadm asks for.
+func (c *Cache) KubernetesImages(ctx context.Context, version string) ([]string, error) {
+	dir, err := c.KubernetesDir(ctx, version)
+	if err != nil {
+		return nil, err
+	}
+	list, err := output(ctx, dir, filepath.Join(dir, "kubeadm"), "config", "images", "list", "--kubernetes-version", "v"+version)
+	return strings.Fields(list), err
+}
+
+// kubernetesImages publishes a version's images. etcd, CoreDNS and pause are the same
+// programs for every version, under the tags that its kubeadm expects.
+func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error {
+	return c.once(ctx, "images-"+version, func(ctx context.Context) error {
+		references, err := c.KubernetesImages(ctx, version)
+		if err != nil {
+			return err
+		}
+		var images []image
+		for _, reference := range references {
+			program, _, _ := strings.Cut(path.Base(reference), ":")
+			file := filepath.Join(dir, program)
+			if !strings.HasPrefix(program, "kube-") {
+				file = c.Path(program, "bin", program)
+			}
+			images = append(images, image{reference, v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, file})
+		}
+		return c.pushImages(ctx, images)
+	}, c.commonImages, c.etcd, c.coreDNS, c.pause)
+}
+
+// pushImages stores images under their paths, without their registries' names.
+func (c *Cache) pushImages(ctx context.Context, images []image) error {
+	probe, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	address := probe.Addr().String()
+	probe.Close()
+	stop, err := c.startRegistry(ctx, address, func(do func() error) error { return do() })
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	stage, err := os.MkdirTemp(c.dir, "layers-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(stage)
+
+	for _, spec := range images {
+		_, repository, _ := strings.Cut(spec.reference, "/")
+		target, err := name.NewTag(address + "/" + repository)
+		if err != nil {
+			return err
+		}
+		built, err := c.assemble(ctx, spec, stage)
+		if err == nil {
+			err = remote.Write(target, built, remote.WithContext(ctx))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", spec.reference, err)
+		}
+	}
+	return nil
+}
+
+func (c *Cache) assemble(ctx context.Context, spec image, stage string) (v1.Image, error) {
+	files := []string{c.Path("base.tar.gz")}
+	if spec.program != "" {
+		dir, program := filepath.Split(spec.program)
+		file := filepath.Join(stage, program+".tar.gz")
+		// With a fixed time, a program gives the same layer under every tag.
+		err := run(ctx, dir, []string{
+			"tar", "-ch", "--hard-dereference", "--mtime=@0", "--mode=755", "--use-compress-program=gzip -1n",
+			"--transform=s,^,usr/local/bin/,", "-f", file, program,
+		})
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	spec.config.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: "amd64", Config: spec.config, RootFS: v1.RootFS{Type: "layers"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		layer, err := tarball.LayerFromFile(file)
+		if err != nil {
+			return nil, err
+		}
+		if built, err = mutate.AppendLayers(built, layer); err != nil {
+			return nil, err
+		}
+	}
+	return built, nil
+}

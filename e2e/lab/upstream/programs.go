@@ -1,0 +1,117 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// conda installs packages from conda-forge into the cache's folder of that name.
+func (c *Cache) conda(ctx context.Context, name string, packages ...string) error {
+	return c.once(ctx, name, func(ctx context.Context) error {
+		if err := os.RemoveAll(c.Path(name)); err != nil {
+			return err
+		}
+		return run(ctx, c.dir, append([]string{"micromamba", "create", "-y", "-q", "-p", c.Path(name), "-c", "conda-forge"}, packages...))
+	})
+}
+
+func (c *Cache) helm(ctx context.Context) error { return c.conda(ctx, "helm", "kubernetes-helm="+Helm) }
+
+// KubernetesDir returns the folder with kubeadm, kubectl and the other programs of a version.
+func (c *Cache) KubernetesDir(ctx context.Context, version string) (string, error) {
+	name := "kubernetes-" + version
+	return c.Path(name, "bin"), c.conda(ctx, name, "kubernetes-server="+version, "kubernetes-node="+version, "kubernetes-client="+version)
+}
+
+// RegistryProgram returns the path of Debian's docker-registry.
+func (c *Cache) RegistryProgram(ctx context.Context) (string, error) {
+	return c.Path("debs/usr/bin/docker-registry"), c.debs(ctx)
+}
+
+// compile builds programs from Go modules into the cache's folder name/bin.
+// programs maps a program's name to its main package.
+func (c *Cache) compile(ctx context.Context, name, version string, programs map[string]string, buildFlags ...string) error {
+	return c.once(ctx, name, func(ctx context.Context) error {
+		dir := c.Path(name)
+		if err := emptyDir(dir); err != nil {
+			return err
+		}
+		get := []string{"go", "get", "-tool"}
+		var builds [][]string
+		for program, pkg := range programs {
+			get = append(get, pkg+"@v"+version)
+			build := append([]string{"go", "build", "-ldflags=-s", "-o", filepath.Join("bin", program)}, buildFlags...)
+			builds = append(builds, append(build, pkg))
+		}
+		return run(ctx, dir, append([][]string{{"go", "mod", "init", "lab"}, get}, builds...)...)
+	})
+}
+
+// EtcdDir returns the folder with etcd, etcdctl and etcdutl.
+func (c *Cache) EtcdDir(ctx context.Context) (string, error) { return c.Path("etcd/bin"), c.etcd(ctx) }
+
+func (c *Cache) etcd(ctx context.Context) error {
+	return c.compile(ctx, "etcd", Etcd, map[string]string{
+		"etcd":    "go.etcd.io/etcd/server/v3",
+		"etcdctl": "go.etcd.io/etcd/etcdctl/v3",
+		"etcdutl": "go.etcd.io/etcd/etcdutl/v3",
+	})
+}
+
+func (c *Cache) crictl(ctx context.Context) error {
+	return c.compile(ctx, "crictl", Crictl, map[string]string{"crictl": "sigs.k8s.io/cri-tools/cmd/crictl"})
+}
+
+func (c *Cache) containerd2(ctx context.Context) error {
+	const module = "github.com/containerd/containerd/v2"
+	programs := map[string]string{}
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+		programs[name] = module + "/cmd/" + name
+	}
+	return c.compile(ctx, "containerd2", Containerd2, programs,
+		"-tags=no_btrfs,no_devmapper,no_zfs", "-ldflags=-s -X "+module+"/version.Version=v"+Containerd2)
+}
+
+// coreDNS builds CoreDNS with only the plugins that a cluster uses, which takes a fraction of the time.
+func (c *Cache) coreDNS(ctx context.Context) error {
+	return c.once(ctx, "coredns", func(ctx context.Context) error {
+		const module = "github.com/coredns/coredns"
+		var source strings.Builder
+		source.WriteString("package main\n")
+		for plugin := range strings.FieldsSeq("bind cache errors forward health hosts kubernetes loadbalance log loop metrics ready reload rewrite") {
+			fmt.Fprintf(&source, "import _ %q\n", module+"/plugin/"+plugin)
+		}
+		fmt.Fprintf(&source, "import %q\nfunc main() { coremain.Run() }\n", module+"/coremain")
+
+		dir := c.Path("coredns")
+		if err := emptyDir(dir); err != nil {
+			return err
+		}
+		if err := writeFile(filepath.Join(dir, "main.go"), source.String(), 0o644); err != nil {
+			return err
+		}
+		return run(ctx, dir,
+			[]string{"go", "mod", "init", "coredns"},
+			[]string{"go", "get", module + "@v" + coreDNS},
+			[]string{"go", "mod", "tidy"},
+			[]string{"go", "build", "-ldflags=-s", "-o", "bin/coredns"})
+	})
+}
+
+const pauseSource = `#include <signal.h>
+#include <unistd.h>
+static void stop(int number) { _exit(0); }
+int main(void) { signal(SIGTERM, stop); for (;;) pause(); }
+`
+
+func (c *Cache) pause(ctx context.Context) error {
+	return c.once(ctx, "pause", func(ctx context.Context) error {
+		if err := writeFile(c.Path("pause/pause.c"), pauseSource, 0o644); err != nil {
+			return err
+		}
+		return run(ctx, c.Path("pause"), []string{"mkdir", "-p", "bin"}, []string{"gcc", "-Os", "-static", "-o", "bin/pause", "pause.c"})
+	})
+}

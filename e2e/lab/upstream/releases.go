@@ -1,0 +1,146 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// File returns where the cache keeps the file that is published at an https URL.
+func (c *Cache) File(url string) string { return c.Path("www", strings.TrimPrefix(url, "https://")) }
+
+// A release is one download, in its maker's shape.
+type release struct {
+	url string
+	// sources are files in the cache. A bare release is its one source; any other is a tar.gz of them.
+	sources []string
+	bare    bool
+	folder  string // the archive's top folder
+	// checksums is the checksum file's name, or a suffix for the URL if it starts with a dot.
+	checksums string
+	needs     []recipe
+}
+
+func (c *Cache) publish(ctx context.Context, r release) error {
+	file := c.File(r.url)
+	return c.once(ctx, "release"+strings.ReplaceAll(strings.TrimPrefix(r.url, "https:/"), "/", "-"), func(ctx context.Context) error {
+		var err error
+		if r.bare {
+			err = run(ctx, c.dir, []string{"install", "-D", r.sources[0], file})
+		} else {
+			err = c.pack(ctx, r)
+		}
+		if err != nil || r.checksums == "" {
+			return err
+		}
+		dir, name := filepath.Split(file)
+		sum, err := output(ctx, dir, "sha256sum", name)
+		if err != nil {
+			return err
+		}
+		if strings.HasPrefix(r.url, "https://dl.k8s.io/") {
+			sum, _, _ = strings.Cut(sum, " ") // Kubernetes publishes the hash alone
+		}
+		if strings.HasPrefix(r.checksums, ".") {
+			return writeFile(file+r.checksums, sum, 0o644)
+		}
+		return writeFile(filepath.Join(dir, r.checksums), sum, 0o644)
+	}, r.needs...)
+}
+
+func (c *Cache) pack(ctx context.Context, r release) error {
+	file := c.File(r.url)
+	stage := file + ".stage"
+	if err := emptyDir(filepath.Join(stage, r.folder)); err != nil {
+		return err
+	}
+	commands := [][]string{}
+	for _, source := range r.sources {
+		commands = append(commands, []string{"cp", "-RL", source, filepath.Join(stage, r.folder)})
+	}
+	top := r.folder
+	if top == "" {
+		top = filepath.Base(r.sources[0])
+	}
+	return run(ctx, c.dir, append(commands, []string{"tar", "-C", stage, "-czf", file, top}, []string{"rm", "-r", stage})...)
+}
+
+func gitHub(repository, version, file string) string {
+	return fmt.Sprintf("https://github.com/%s/releases/download/v%s/%s", repository, version, strings.ReplaceAll(file, "{}", version))
+}
+
+var debianContainerd = []string{"debs/usr/bin/containerd", "debs/usr/bin/containerd-shim-runc-v2", "debs/usr/bin/ctr"}
+
+// commonReleases are the downloads that do not depend on the Kubernetes version or the runtime.
+func (c *Cache) commonReleases() []release {
+	return []release{{
+		url:     gitHub("opencontainers/runc", Runc, "runc.amd64"),
+		sources: []string{"wrappers/runc"}, bare: true, checksums: "runc.sha256sum", needs: []recipe{c.wrappers},
+	}, {
+		url:     gitHub("containernetworking/plugins", CNI, "cni-plugins-linux-amd64-v{}.tgz"),
+		sources: []string{"debs/usr/lib/cni/."}, checksums: ".sha256", needs: []recipe{c.debs},
+	}, {
+		url:     gitHub("kubernetes-sigs/cri-tools", Crictl, "crictl-v{}-linux-amd64.tar.gz"),
+		sources: []string{"crictl/bin/crictl"}, checksums: ".sha256", needs: []recipe{c.crictl},
+	}, {
+		url:     gitHub("etcd-io/etcd", Etcd, "etcd-v{}-linux-amd64.tar.gz"),
+		sources: []string{"etcd/bin/."}, folder: "etcd-v" + Etcd + "-linux-amd64", checksums: "SHA256SUMS", needs: []recipe{c.etcd},
+	}, {
+		url:     "https://get.helm.sh/helm-v" + Helm + "-linux-amd64.tar.gz",
+		sources: []string{"helm/bin/helm"}, folder: "linux-amd64", checksums: ".sha256", needs: []recipe{c.helm},
+	}}
+}
+
+func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
+	containerd := release{
+		url:    gitHub("containerd/containerd", runtime.Version, "containerd-{}-linux-amd64.tar.gz"),
+		folder: "bin", checksums: ".sha256sum",
+	}
+	switch runtime {
+	case WithContainerd:
+		containerd.sources, containerd.needs = debianContainerd, []recipe{c.debs}
+		return containerd, nil
+	case WithContainerd2:
+		containerd.sources, containerd.needs = []string{"containerd2/bin/."}, []recipe{c.containerd2}
+		return containerd, nil
+	case WithDocker:
+		return release{
+			url: "https://download.docker.com/linux/static/stable/x86_64/docker-" + Docker + ".tgz",
+			sources: append([]string{
+				"debs/usr/bin/docker", "debs/usr/sbin/dockerd", "debs/usr/sbin/docker-proxy", "wrappers/docker-init", "wrappers/runc",
+			}, debianContainerd...),
+			folder: "docker", needs: []recipe{c.wrappers},
+		}, nil
+	}
+	return release{}, fmt.Errorf("the lab has no %s %s", runtime.Type, runtime.Version)
+}
+
+func kubernetesReleases(version, dir string) []release {
+	var releases []release
+	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
+		releases = append(releases, release{
+			url:     "https://dl.k8s.io/release/v" + version + "/bin/linux/amd64/" + name,
+			sources: []string{filepath.Join(dir, name)}, bare: true, checksums: ".sha256",
+		})
+	}
+	return releases
+}
+
+// A host inside namespaces cannot grant what it lacks, so runc is asked for no more than the host has.
+const runcWrapper = `#!/bin/sh
+for arg; do
+	[ "$last" = --bundle ] && sed -Ei 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/; s/,"CAP_SYS_(RESOURCE|TIME|BOOT|MODULE|RAWIO)"//g' "$arg/config.json"
+	last=$arg
+done
+exec /usr/libexec/runc "$@"
+`
+
+func (c *Cache) wrappers(ctx context.Context) error {
+	return c.once(ctx, "wrappers", func(context.Context) error {
+		if err := writeFile(c.Path("wrappers/runc"), runcWrapper, 0o755); err != nil {
+			return err
+		}
+		return symlink("../debs/usr/bin/tini-static", c.Path("wrappers/docker-init"))
+	}, c.debs)
+}
