@@ -24,7 +24,7 @@ type Host struct {
 	Name string `json:"name,omitzero"`
 	// Where SSH connects: an address or a name. The default is internalAddress.
 	Address string `json:"address,omitzero"`
-	// The IP address inside the cluster, or "IPv4,IPv6". The default is address.
+	// The IP address inside the cluster, or "IPv4,IPv6". The default is address, if that is an IP address.
 	InternalAddress string `json:"internalAddress,omitzero"`
 	// The SSH port. When absent, ~/.ssh/config's or 22.
 	Port int `json:"port,omitzero" range:"1,65535"`
@@ -93,7 +93,7 @@ func (h *Host) HasRole(role Role) bool { return slices.Contains(h.Roles, role) }
 func (h *Host) IsNode() bool { return h.HasRole(RoleControlPlane) || h.HasRole(RoleWorker) }
 
 // InternalIPs returns the host's one or two addresses inside the cluster. It
-// returns none if the file gave only a name to connect to, or left the addresses out.
+// returns none only for an offsite file.
 func (h *Host) InternalIPs() []netip.Addr {
 	var all []netip.Addr
 	for text := range strings.SplitSeq(h.InternalAddress, ",") {

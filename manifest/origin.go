@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"kkbundle.dev/kkbundle/manifest/internal/yamlfile"
 )
 
 // Problem is an error or a warning about a file.
@@ -31,7 +33,7 @@ type ClusterOptions struct {
 // origin is the file that a value was read from.
 type origin struct {
 	path  string
-	lines map[string]int
+	lines yamlfile.Lines
 }
 
 // Path returns the name of the file, as it was given to the loader.
@@ -45,18 +47,7 @@ func (o *origin) Has(field string) bool {
 
 // Line returns the line of a field, such as "spec.hosts[2].address". For a
 // field that the file lacks, it returns that of the nearest one around it, or 0.
-func (o *origin) Line(field string) int {
-	for {
-		if line, ok := o.lines[field]; ok {
-			return line
-		}
-		end := strings.LastIndexAny(field, ".[")
-		if end < 0 {
-			return o.lines[""]
-		}
-		field = field[:end]
-	}
-}
+func (o *origin) Line(field string) int { return o.lines.Nearest(field) }
 
 // Resolve returns where a local path that the file names is. A leading "~/" is
 // the home folder. A relative path is taken from the file's folder or, as

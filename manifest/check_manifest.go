@@ -1,0 +1,196 @@
+package manifest
+
+import (
+	"cmp"
+	"net/url"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/manifest/internal/rule"
+)
+
+// pathWord matches what may become one element of a path in a bundle.
+var pathWord = regexp.MustCompile(`^\w[\w.+~-]{0,127}$`)
+
+func (l *loader) manifest() *Manifest {
+	m := new(Manifest)
+	l.decode(m)
+	m.APIVersion, m.Kind, m.origin = APIVersion, KindManifest, l.origin
+	for _, root := range l.others {
+		l.ignoreDocument(root)
+	}
+	s := &m.Spec
+	l.arches(s)
+	l.distributions(s)
+	l.components(s)
+	l.operatingSystems(s)
+	l.images(s)
+	l.charts(s.Charts)
+	l.files(s.Files)
+	s.Registry.Auths = l.auths("spec.registry.auths", s.Registry.Auths)
+	return m
+}
+
+func (l *loader) arches(s *ManifestSpec) {
+	var arches []string
+	for i, arch := range s.Arches {
+		if strings.Contains(arch, "/") && len(s.KubernetesDistributions) > 0 {
+			l.Errorf(index("spec.arches", i), "%s is for images only: Kubernetes is carried for amd64 and arm64", quote(arch))
+		}
+		if arch != "" && !slices.Contains(arches, arch) {
+			arches = append(arches, arch)
+		}
+	}
+	if len(arches) == 0 {
+		arches = []string{"amd64"}
+	}
+	s.Arches = arches
+}
+
+// images leaves the distinct references, normalised, in the order of their first mention.
+func (l *loader) images(s *ManifestSpec) {
+	var images []string
+	var lines []int
+	seen := map[string]bool{}
+	for i, text := range s.Images {
+		field := index("spec.images", i)
+		ref, err := imageref.Normalize(text)
+		switch {
+		case err != nil && quote(text) == strconv.Quote(text):
+			l.Errorf(field, "%v", err)
+		case err != nil:
+			l.Errorf(field, "%s is not an image reference; logins go under registry.auths", quote(text))
+		case !seen[ref]:
+			seen[ref] = true
+			images, lines = append(images, ref), append(lines, l.Line(field))
+		}
+	}
+	for i, line := range lines {
+		l.Lines[index("spec.images", i)] = line
+	}
+	s.Images = images
+}
+
+func (l *loader) operatingSystems(s *ManifestSpec) {
+	var copies []OperatingSystem
+	seen := map[string]int{}
+	for i := range s.OperatingSystems {
+		o, field := &s.OperatingSystems[i], index("spec.operatingSystems", i)
+		arches := []string{o.Arch}
+		if o.Arch == "" {
+			arches = slices.DeleteFunc(slices.Clone(s.Arches), func(arch string) bool { return strings.Contains(arch, "/") })
+		}
+		if len(arches) == 0 || len(arches) > 1 && o.HasISO() {
+			l.Errorf(field+".arch", "missing; say which architecture the packages are for")
+			continue
+		}
+		o.Arch = arches[0]
+		o.emptyISO = !o.HasISO() && l.Has(field+".repository.iso")
+		if !o.HasISO() && !o.BuildsRepository() {
+			if !l.Failed(field + ".repository.iso.url") {
+				l.Warnf(field+".repository.iso", "the ISO has no source (url or localPath), so no OS packages are carried for %s; "+
+					"give one, or remove the repository key to have the packages fetched", quote(o.ID))
+			}
+			continue
+		}
+		l.packageSources(field, o)
+		if !slices.Contains(s.Arches, o.Arch) {
+			l.Warnf(field+".arch", "%s is not among arches, so the bundle has packages but no programs for it", o.Arch)
+		}
+		for _, arch := range arches {
+			key := strings.ToLower(o.ID + " " + o.Version + " " + arch)
+			if line, ok := seen[key]; ok {
+				l.Errorf(field, "%s is listed on line %d too; keep one entry", quote(key), line)
+			}
+			seen[key] = l.Line(field)
+			if arch != o.Arch {
+				other := *o
+				other.Arch = arch
+				l.Lines[index("spec.operatingSystems", len(s.OperatingSystems)+len(copies))] = l.Line(field)
+				copies = append(copies, other)
+			}
+		}
+	}
+	s.OperatingSystems = append(s.OperatingSystems, copies...)
+}
+
+var fingerprint = regexp.MustCompile(`^([0-9A-F]{40}|[0-9A-F]{64})$`)
+
+func (l *loader) packageSources(field string, o *OperatingSystem) {
+	for _, key := range []struct{ name, value, osRelease string }{{"id", o.ID, "ID"}, {"version", o.Version, "VERSION_ID"}} {
+		l.require(field+"."+key.name, key.value, "copy "+key.osRelease+" from the hosts' /etc/os-release")
+		if !pathWord.MatchString(key.value) {
+			l.Errorf(field+"."+key.name, "%s cannot be right; copy %s from the hosts' /etc/os-release", quote(key.value), key.osRelease)
+		}
+	}
+	l.localFile(field+".repository.iso.localPath", o.Repository.ISO.LocalPath)
+	if o.HasISO() && len(o.Packages)+len(o.Repositories) > 0 {
+		l.Errorf(field+".repository.iso", "an entry takes its packages from an ISO or from packages and repositories, not both")
+	}
+	for i := range o.Repositories {
+		r, field := &o.Repositories[i], index(field+".repositories", i)
+		l.require(field+".url", r.URL, "a repository needs its URL")
+		if r.Type == "deb" {
+			l.require(field+".suite", r.Suite, `an apt repository needs one, such as bookworm, or "./" if it is flat`)
+		}
+		if r.Type == "rpm" && (r.Suite != "" || len(r.Components) > 0) {
+			l.Errorf(field+".type", "an rpm repository has no suite or components")
+		}
+		for j, text := range r.Fingerprints {
+			if r.Fingerprints[j] = strings.ToUpper(strings.ReplaceAll(text, " ", "")); !fingerprint.MatchString(r.Fingerprints[j]) {
+				l.Errorf(index(field+".fingerprints", j), "%s is not a key's full fingerprint of 40 or 64 hexadecimal digits", quote(text))
+			}
+		}
+		switch {
+		case strings.Contains(r.Key, "-----BEGIN"):
+		case strings.Contains(r.Key, "://"):
+			l.apply(field+".key", &r.Key, rule.URL)
+		default:
+			l.localFile(field+".key", r.Key)
+		}
+	}
+}
+
+func (l *loader) charts(charts []ManifestChart) {
+	for i := range charts {
+		c, field := &charts[i], index("spec.charts", i)
+		if c.URL == "" && c.LocalPath == "" {
+			l.chart(field, &c.Chart)
+			l.require(field+".name", c.Name, "a chart needs a name with repo or path, or else url or localPath")
+			continue
+		}
+		if c.Repo != "" || c.Path != "" {
+			l.Errorf(field, "give url or localPath, or else repo or path, not both")
+		}
+		l.require(field+".name", c.Name, "a Cluster's addon finds the chart by its name")
+		l.chartDetails(field, &c.Chart)
+		l.localFile(field+".localPath", c.LocalPath)
+	}
+}
+
+func (l *loader) files(files []ManifestFile) {
+	seen := map[string]int{}
+	for i := range files {
+		f, field := &files[i], index("spec.files", i)
+		source := filepath.ToSlash(f.LocalPath)
+		if u, err := url.Parse(f.URL); source == "" && err == nil {
+			source = u.Path
+		}
+		if f.URL == "" && f.LocalPath == "" {
+			l.Errorf(field+".url", "missing; a file needs url or localPath")
+			continue
+		}
+		l.localFile(field+".localPath", f.LocalPath)
+		if f.Name = cmp.Or(f.Name, path.Base(source)); !pathWord.MatchString(f.Name) {
+			l.Errorf(field+".name", "%s cannot be a file's name in the bundle; give a name of letters, digits and . _ -", quote(f.Name))
+		} else if line, ok := seen[f.Name]; ok {
+			l.Errorf(field+".name", "the file on line %d is named %s too; give one of them another name", line, quote(f.Name))
+		}
+		seen[f.Name] = l.Line(field)
+	}
+}

@@ -1,0 +1,214 @@
+package yamlfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+	"go.yaml.in/yaml/v4/plugin/loaderlimits"
+)
+
+// What one file may cost.
+const (
+	MaxBytes     = 1 << 20
+	MaxDepth     = 64
+	MaxDocuments = 100
+	// MaxEntries bounds lines and list or map entries before parsing, since a
+	// node of two bytes in the file takes two hundred in memory.
+	MaxEntries = 100_000
+	// MaxExpanded bounds the values once aliases are expanded. Long text counts once per 64 bytes.
+	MaxExpanded = 200_000
+)
+
+var errTooDeep = fmt.Errorf("lists and maps are nested more than %d deep, which is the limit", MaxDepth)
+
+// Parse returns the root of each document that is not empty. If the file is not
+// YAML or is past a limit, it says why in r and returns false.
+func Parse(data []byte, r *Report) ([]*yaml.Node, bool) {
+	if len(data) > MaxBytes {
+		r.Errors.Addf(1, "the file is larger than the limit of %d MiB; is it the right file?", MaxBytes>>20)
+		return nil, false
+	}
+	text := Text(data)
+	entries := 0
+	for _, separator := range []string{"\n", ",", "[", "{", "- ", "-\t", "? "} {
+		entries += strings.Count(text, separator)
+	}
+	if entries > MaxEntries {
+		r.Errors.Addf(1, "the file has more than %d lines and entries, which is the limit", MaxEntries)
+		return nil, false
+	}
+	lines := strings.Split(text, "\n")
+	if findControlCharacter(lines, r) {
+		return nil, false
+	}
+	flat := findLostIndentation(lines, r)
+	if findSymptoms(lines, damage, r) || flat {
+		findSymptoms(lines, suspects, r)
+		return nil, false
+	}
+	roots, err := compose(text)
+	if err != nil && strings.Contains(text, "\t") {
+		roots, err = compose(withoutIdleTabs(text))
+	}
+	if err != nil {
+		if !findSymptoms(lines, suspects, r) {
+			explainSyntax(err, lines, r)
+		}
+		return nil, false
+	}
+	if len(roots) > MaxDocuments {
+		r.Errors.Addf(roots[MaxDocuments].Line, "the file has more than %d documents, which is the limit", MaxDocuments)
+		return nil, false
+	}
+	budget := MaxExpanded
+	for _, root := range roots {
+		if line, err := measure(root, 0, &budget); err != nil {
+			r.Errors.Addf(line, "%v", err)
+			return nil, false
+		}
+	}
+	return roots, true
+}
+
+func compose(text string) ([]*yaml.Node, error) {
+	loader, err := yaml.NewLoader(strings.NewReader(text), yaml.WithPlugin(loaderlimits.New(
+		loaderlimits.DepthFunc(func(depth int, _ *yaml.DepthContext) error {
+			if depth > MaxDepth {
+				return errTooDeep
+			}
+			return nil
+		}))))
+	if err != nil {
+		return nil, err
+	}
+	var roots []*yaml.Node
+	for len(roots) <= MaxDocuments {
+		var document yaml.Node
+		if err := loader.Load(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) == 1 && !isNull(document.Content[0]) {
+			roots = append(roots, document.Content[0])
+		}
+	}
+	return roots, nil
+}
+
+// measure walks a tree as if its aliases were expanded, until the budget is
+// spent. Whatever walks it afterwards needs no limit of its own.
+func measure(n *yaml.Node, depth int, budget *int) (line int, err error) {
+	if depth > MaxDepth {
+		return n.Line, errTooDeep
+	}
+	if *budget -= 1 + len(n.Value)/64; *budget < 0 {
+		return n.Line, fmt.Errorf("with its aliases expanded the file has more than %d values, which is the limit", MaxExpanded)
+	}
+	if n.Kind == yaml.AliasNode {
+		if _, err := measure(n.Alias, depth, budget); err != nil {
+			return n.Line, err
+		}
+	}
+	for _, child := range n.Content {
+		if line, err := measure(child, depth+1, budget); err != nil {
+			return line, err
+		}
+	}
+	return 0, nil
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isPlain(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Style&^yaml.FlowStyle == 0 }
+
+func isNull(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+}
+
+// misread says why a scalar is unlikely to hold what its author meant, or returns "".
+func misread(n *yaml.Node) string {
+	first, _ := utf8.DecodeRuneInString(n.Value)
+	switch {
+	case n.Style&yaml.TaggedStyle != 0 && !strings.Contains(" !!str !!int !!float !!bool !!null ", " "+n.ShortTag()+" "):
+		return "YAML takes a value that begins with ! for a tag; put it in quotes"
+	case n.Anchor != "" && n.Value == "" && isPlain(n):
+		return "YAML takes a value that begins with & for an anchor; put it in quotes"
+	case isPlain(n) && strings.ContainsRune("“”‘’„", first):
+		return curlyQuotes
+	case strings.ContainsRune(n.Value, utf8.RuneError):
+		return "the value is not UTF-8 text; save the file as UTF-8"
+	}
+	return ""
+}
+
+// Lookup follows keys down from n, ignoring case. It returns nil if one is absent.
+func Lookup(n *yaml.Node, keys ...string) *yaml.Node {
+	for _, key := range keys {
+		var found *yaml.Node
+		for _, p := range pairs(n) {
+			if strings.EqualFold(p.key.Value, key) {
+				found = resolve(p.value)
+			}
+		}
+		if n = found; n == nil {
+			return nil
+		}
+	}
+	return n
+}
+
+// String returns the text of the scalar that Lookup finds, or "".
+func String(n *yaml.Node, keys ...string) string {
+	if n = Lookup(n, keys...); n == nil || isNull(n) {
+		return ""
+	}
+	return strings.TrimSpace(n.Value)
+}
+
+type pair struct{ key, value *yaml.Node }
+
+// pairs returns a map's entries, with those that "<<" merges in and it does not override.
+func pairs(n *yaml.Node) []pair {
+	if n.Kind != yaml.MappingNode {
+		return nil
+	}
+	var own []pair
+	var merged []*yaml.Node
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := resolve(n.Content[i]), n.Content[i+1]
+		switch source := resolve(value); {
+		case key.Value != "<<" || key.ShortTag() != "!!merge" || source.Kind == yaml.ScalarNode:
+			own = append(own, pair{key, value})
+		case source.Kind == yaml.SequenceNode:
+			merged = append(merged, source.Content...)
+		default:
+			merged = append(merged, source)
+		}
+	}
+	if len(merged) == 0 {
+		return own
+	}
+	seen := map[string]bool{}
+	for _, p := range own {
+		seen[strings.ToLower(p.key.Value)] = true
+	}
+	for _, source := range merged {
+		for _, p := range pairs(resolve(source)) {
+			if key := strings.ToLower(p.key.Value); !seen[key] {
+				seen[key] = true
+				own = append(own, p)
+			}
+		}
+	}
+	return own
+}

@@ -1,0 +1,139 @@
+// Package yamlfile reads YAML as people write it into tagged structs: it keeps
+// each scalar's source text and each field's line, bounds what a file can cost,
+// and collects every fault instead of stopping at the first.
+package yamlfile
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// maxNotes bounds the errors, and the warnings, kept for one file.
+const maxNotes = 200
+
+// Note is one error or warning. Line is 0 if it is about the whole file.
+type Note struct {
+	Line    int
+	Message string
+}
+
+// Notes is a bounded list of notes.
+type Notes struct {
+	list    []Note
+	dropped int
+}
+
+// Addf adds a note.
+func (n *Notes) Addf(line int, format string, args ...any) {
+	if len(n.list) == maxNotes {
+		n.dropped++
+		return
+	}
+	if note := (Note{line, fmt.Sprintf(format, args...)}); !slices.Contains(n.list, note) {
+		n.list = append(n.list, note)
+	}
+}
+
+// Len returns the number of notes kept.
+func (n *Notes) Len() int { return len(n.list) }
+
+// Sorted returns the notes in the order of their lines.
+func (n *Notes) Sorted() []Note {
+	list := slices.Clone(n.list)
+	slices.SortFunc(list, func(a, b Note) int { return cmp.Or(a.Line-b.Line, strings.Compare(a.Message, b.Message)) })
+	if n.dropped > 0 {
+		list = append(list, Note{list[len(list)-1].Line, fmt.Sprintf("and %d more", n.dropped)})
+	}
+	return list
+}
+
+// Lines maps the fields that a file gives, such as "spec.hosts[2].port", to their lines.
+type Lines map[string]int
+
+// Nearest returns the line of a field or, if the file lacks it, of the nearest one around it.
+func (l Lines) Nearest(field string) int {
+	for {
+		if line, ok := l[field]; ok {
+			return line
+		}
+		end := strings.LastIndexAny(field, ".[")
+		if end < 0 {
+			return l[""]
+		}
+		field = field[:end]
+	}
+}
+
+// Report collects what is wrong with one file.
+type Report struct {
+	Errors, Warnings Notes
+	Lines            Lines
+	failed           map[string]bool
+}
+
+// NewReport returns an empty report.
+func NewReport() *Report { return &Report{Lines: Lines{}, failed: map[string]bool{}} }
+
+// Errorf records an error about a field, unless it or one around it has one
+// already: a value that could not be read is not reported again as missing.
+func (r *Report) Errorf(field, format string, args ...any) {
+	if r.Failed(field) {
+		return
+	}
+	r.failed[field] = true
+	r.Errors.Addf(r.Lines.Nearest(field), "%s%s", label(field), fmt.Sprintf(format, args...))
+}
+
+// Warnf records a warning about a field.
+func (r *Report) Warnf(field, format string, args ...any) {
+	r.Warnings.Addf(r.Lines.Nearest(field), "%s%s", label(field), fmt.Sprintf(format, args...))
+}
+
+// Failed reports whether a field, or one around it, has an error.
+func (r *Report) Failed(field string) bool {
+	for !r.failed[field] {
+		end := strings.LastIndexAny(field, ".[")
+		if end < 0 {
+			return r.failed[""]
+		}
+		field = field[:end]
+	}
+	return true
+}
+
+func label(field string) string {
+	if field == "" {
+		return ""
+	}
+	return strings.TrimPrefix(field, "spec.") + ": "
+}
+
+// Key returns the path of a map's entry. The key is cut and escaped as for a message.
+func Key(field, key string) string {
+	quoted := Quote(key)
+	return field + "." + quoted[1:len(quoted)-1]
+}
+
+// Index returns the path of a list's element.
+func Index(field string, i int) string { return field + "[" + strconv.Itoa(i) + "]" }
+
+var (
+	userinfo   = regexp.MustCompile(`^(\w+://).*@|^[^/@]*:[^/]*@([^s]|s[^h]|sh[^a])`)
+	secretTail = regexp.MustCompile(`(?is)(\?|-----BEGIN|(?:passw(?:or)?d|passphrase|privatekey|secret|token)\s*[:=： ]).+`)
+)
+
+// Quote returns a user's value for a message: escaped, short, and without what
+// may be a secret, such as a URL's login or a password that slid into the value.
+func Quote(value string) string {
+	const longest = 120
+	value = userinfo.ReplaceAllString(value, "$1...@$2")
+	value = secretTail.ReplaceAllString(value, "$1...")
+	if len(value) > longest {
+		value = strings.ToValidUTF8(value[:longest], "") + "..."
+	}
+	return strconv.Quote(value)
+}

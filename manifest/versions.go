@@ -1,0 +1,92 @@
+package manifest
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/manifest/internal/rule"
+)
+
+var (
+	exactVersion      = regexp.MustCompile(`^v(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})(-(alpha|beta|rc)\.\d+)?$`)
+	minorVersion      = regexp.MustCompile(`^v\d+\.\d+(\.[xX*])?$`)
+	otherDistribution = regexp.MustCompile(`[-+](k3s|k8e)`)
+)
+
+// withV puts a "v" before a version that begins with a digit.
+func withV(version string) string {
+	if number := withoutV(version); number != "" && number[0] >= '0' && number[0] <= '9' {
+		return "v" + number
+	}
+	return version
+}
+
+func withoutV(version string) string {
+	if len(version) > 1 && (version[0] == 'v' || version[0] == 'V') && version[1] >= '0' && version[1] <= '9' {
+		return version[1:]
+	}
+	return version
+}
+
+// ParseKubernetesVersion returns an exact version with its "v". It never completes or guesses one.
+func ParseKubernetesVersion(text string) (string, error) {
+	version := withV(strings.TrimSuffix(strings.TrimSpace(text), "-kubernetes"))
+	switch other := otherDistribution.FindStringSubmatch(version); {
+	case exactVersion.MatchString(version):
+		return version, nil
+	case other != nil:
+		return "", fmt.Errorf("%s (%s) is not supported; use a version of Kubernetes itself", other[1], quote(text))
+	case minorVersion.MatchString(version):
+		return "", fmt.Errorf("%s lacks its patch number; give the exact version, such as %s.0", quote(text), strings.TrimSuffix(strings.TrimRight(version, "xX*"), "."))
+	}
+	return "", fmt.Errorf("%s is not a Kubernetes version, which looks like v1.34.3", quote(text))
+}
+
+func distributionType(text string) (string, error) { return rule.OneOf(text, "kubernetes") }
+
+func kubeSphereVersion(text string) (string, error) {
+	version := withV(text)
+	moving := version == "latest" || version == "master" || strings.HasPrefix(version, "nightly-") || strings.Contains(version, "release")
+	if imageref.IsTag(version) && (moving || strings.HasPrefix(version, "v3.")) {
+		return version, nil
+	}
+	return "", fmt.Errorf("KubeSphere %s is not supported; use a 3.x version such as v3.4.1", quote(text))
+}
+
+// Overrides holds the command line's settings that win over a Cluster file's. Empty ones change nothing.
+type Overrides struct {
+	KubernetesVersion string
+	ContainerManager  string
+	KubeSphereVersion string
+}
+
+// Override checks and applies the command line's settings. A KubeSphere document is kept only if it is for that version.
+func (c *Cluster) Override(o Overrides) error {
+	if o.KubernetesVersion != "" {
+		version, err := ParseKubernetesVersion(o.KubernetesVersion)
+		if err != nil {
+			return fault.Invalid.Errorf("--with-kubernetes: %w", err)
+		}
+		c.Spec.Kubernetes.Version = version
+	}
+	if o.ContainerManager != "" {
+		manager, err := rule.OneOf(o.ContainerManager, "containerd", "docker")
+		if err != nil {
+			return fault.Invalid.Errorf("--container-manager: %w", err)
+		}
+		c.Spec.Kubernetes.ContainerManager = manager
+	}
+	if o.KubeSphereVersion != "" {
+		version, err := kubeSphereVersion(o.KubeSphereVersion)
+		if err != nil {
+			return fault.Invalid.Errorf("--with-kubesphere: %w", err)
+		}
+		if c.KubeSphere == nil || c.KubeSphere.Version != version {
+			c.KubeSphere = &KubeSphere{Version: version}
+		}
+	}
+	return nil
+}
