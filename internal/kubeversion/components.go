@@ -12,6 +12,8 @@ type Components struct {
 	CNI, Crictl, Etcd, Helm              string
 	Harbor, Compose                      string
 
+	PauseImage, CoreDNSImage, EtcdImage string
+
 	Calico, Flannel, Cilium, Multus string
 	HAProxy, KubeVIP, NodeLocalDNS  string
 	OpenEBS, NodeFeatureDiscovery   string
@@ -38,19 +40,36 @@ func (l timeline[T]) at(v Version) T {
 
 type imageTags struct{ pause, coreDNS, etcd string }
 
-// kubeadmDefaults is what "kubeadm config images list" prints.
+// kubeadmDefaults is what "kubeadm config images list" prints. A patch release that is not
+// recorded here gets the tags of an earlier one, which work as well: the configuration pins them.
 var kubeadmDefaults = timeline[imageTags]{
-	{19, 0, imageTags{"3.2", "1.7.0", "3.4.13-0"}},
+	{19, 0, imageTags{"3.2", "1.7.0", "3.4.9-1"}},
+	{19, 1, imageTags{"3.2", "1.7.0", "3.4.13-0"}},
 	{21, 0, imageTags{"3.4.1", "v1.8.0", "3.4.13-0"}},
 	{22, 0, imageTags{"3.5", "v1.8.4", "3.5.0-0"}},
+	{22, 17, imageTags{"3.5", "v1.8.4", "3.5.6-0"}},
 	{23, 0, imageTags{"3.6", "v1.8.6", "3.5.1-0"}},
+	{23, 15, imageTags{"3.6", "v1.8.6", "3.5.6-0"}},
 	{24, 0, imageTags{"3.7", "v1.8.6", "3.5.3-0"}},
+	{24, 9, imageTags{"3.7", "v1.8.6", "3.5.6-0"}},
 	{25, 0, imageTags{"3.8", "v1.9.3", "3.5.4-0"}},
+	{25, 5, imageTags{"3.8", "v1.9.3", "3.5.6-0"}},
+	{25, 15, imageTags{"3.8", "v1.9.3", "3.5.9-0"}},
 	{26, 0, imageTags{"3.9", "v1.9.3", "3.5.6-0"}},
+	{26, 10, imageTags{"3.9", "v1.9.3", "3.5.9-0"}},
+	{26, 13, imageTags{"3.9", "v1.9.3", "3.5.10-0"}},
 	{27, 0, imageTags{"3.9", "v1.10.1", "3.5.7-0"}},
+	{27, 7, imageTags{"3.9", "v1.10.1", "3.5.9-0"}},
+	{27, 10, imageTags{"3.9", "v1.10.1", "3.5.10-0"}},
+	{27, 12, imageTags{"3.9", "v1.10.1", "3.5.12-0"}},
 	{28, 0, imageTags{"3.9", "v1.10.1", "3.5.9-0"}},
+	{28, 6, imageTags{"3.9", "v1.10.1", "3.5.10-0"}},
+	{28, 8, imageTags{"3.9", "v1.10.1", "3.5.12-0"}},
+	{28, 14, imageTags{"3.9", "v1.10.1", "3.5.15-0"}},
 	{29, 0, imageTags{"3.9", "v1.11.1", "3.5.10-0"}},
 	{29, 3, imageTags{"3.9", "v1.11.1", "3.5.12-0"}},
+	{29, 9, imageTags{"3.9", "v1.11.1", "3.5.15-0"}},
+	{30, 0, imageTags{"3.9", "v1.11.1", "3.5.12-0"}},
 	{30, 5, imageTags{"3.9", "v1.11.3", "3.5.15-0"}},
 	{31, 0, imageTags{"3.10", "v1.11.1", "3.5.15-0"}},
 	{31, 1, imageTags{"3.10", "v1.11.3", "3.5.15-0"}},
@@ -72,7 +91,7 @@ var minExternalEtcd = timeline[string]{
 	{28, 0, "3.4.13"},
 	{31, 0, "3.5.11"}, {31, 14, "3.5.24"},
 	{32, 0, "3.5.11"}, {32, 10, "3.5.24"},
-	{33, 0, "3.5.11"}, {33, 6, "3.5.24"},
+	{33, 0, "3.5.11"}, {33, 6, "3.5.21"},
 	{34, 0, "3.5.21"}, {34, 2, "3.5.24"},
 }
 
@@ -85,17 +104,17 @@ var (
 	helmVersions       = timeline[string]{{19, 0, "v3.7.2"}, {23, 0, "v3.11.3"}, {27, 0, "v3.14.4"}, {30, 0, "v3.18.5"}, {34, 0, "v3.19.0"}}
 	calicoVersions     = timeline[string]{
 		{19, 0, "v3.20.6"}, {21, 0, "v3.23.5"}, {23, 0, "v3.25.2"}, {24, 0, "v3.26.5"},
-		{27, 0, "v3.27.4"}, {30, 0, "v3.29.3"}, {33, 0, "v3.30.3"}, {34, 0, "v3.31.7"},
+		{27, 0, "v3.28.5"}, {30, 0, "v3.29.7"}, {32, 0, "v3.31.7"},
 	}
 	flannelVersions = timeline[string]{{19, 0, "v0.21.3"}, {28, 0, "v0.28.9"}}
-	ciliumVersions  = timeline[string]{{19, 0, "v1.13.18"}, {26, 0, "v1.15.3"}, {30, 0, "v1.17.6"}, {33, 0, "v1.18.2"}, {34, 0, "v1.19.1"}}
+	ciliumVersions  = timeline[string]{{19, 0, "v1.14.19"}, {26, 0, "v1.15.19"}, {28, 0, "v1.16.18"}, {30, 0, "v1.18.7"}, {32, 0, "v1.19.1"}}
 )
 
 // newestCrictl is the last minor for which a release of cri-tools is known to exist. It follows Kubernetes by weeks.
 const newestCrictl = 35
 
-func suitable(v Version, etcdTag string) Components {
-	etcd, _, _ := strings.Cut(etcdTag, "-")
+func suitable(v Version, images imageTags) Components {
+	etcd, _, _ := strings.Cut(images.etcd, "-")
 	if strings.HasPrefix(etcd, "3.5.") && CompareComponents(etcd, "3.5.6") < 0 {
 		etcd = "3.5.6" // Earlier 3.5 releases can lose data after a crash.
 	}
@@ -111,6 +130,10 @@ func suitable(v Version, etcdTag string) Components {
 		Harbor:     "v2.10.2",
 		Compose:    "v2.26.1",
 
+		PauseImage:   images.pause,
+		CoreDNSImage: images.coreDNS,
+		EtcdImage:    images.etcd,
+
 		Calico:               calicoVersions.at(v),
 		Flannel:              flannelVersions.at(v),
 		Cilium:               ciliumVersions.at(v),
@@ -121,4 +144,49 @@ func suitable(v Version, etcdTag string) Components {
 		OpenEBS:              "3.3.0",
 		NodeFeatureDiscovery: "v0.10.0",
 	}
+}
+
+// mirrored returns the versions that KubeKey's mirrors in China hold. They copy only what
+// a release of KubeKey used, under its spelling of tags.
+func mirrored(t Traits) Components {
+	c := t.Suitable
+	c.CoreDNSImage = strings.TrimPrefix(c.CoreDNSImage, "v")
+	c.EtcdImage = c.Etcd
+	c.Flannel, c.Multus = "v0.21.3", "v3.8"
+	if t.Version.AtLeast(34) {
+		return c
+	}
+	c.Containerd, c.Runc, c.Docker, c.CRIDockerd = "1.7.13", "v1.1.12", "24.0.9", "0.3.10"
+	c.CNI, c.Crictl, c.Helm = "v1.2.0", "v1.29.0", "v3.14.3"
+	c.Calico, c.Cilium = "v3.27.4", "v1.15.3"
+	c.Etcd, c.EtcdImage = "v3.5.13", "v3.5.13"
+	if CompareComponents(c.Etcd, t.MinExternalEtcd) < 0 {
+		c.Etcd = "v3.5.24"
+	}
+	if t.Version.AtLeast(26) {
+		c.PauseImage, c.CoreDNSImage = "3.9", "1.9.3"
+	}
+	if !t.Version.AtLeast(23) {
+		c.Crictl, c.Calico, c.Cilium = "v1.24.0", "v3.23.2", "v1.11.7"
+		c.CoreDNSImage = "1.8.0"
+	}
+	if !t.PolicyV1 {
+		c.Calico = "v3.20.0"
+	}
+	return c
+}
+
+// The newest Kubernetes minor that each minor of a network plugin is known to work with.
+var (
+	calicoLimits = map[int]int{20: 21, 21: 22, 22: 23, 23: 24, 24: 25, 25: 28, 26: 28, 27: 29, 28: 30, 29: 32, 30: 33, 31: 34}
+	ciliumLimits = map[int]int{11: 23, 12: 24, 13: 26, 14: 27, 15: 29, 16: 30, 17: 32, 18: 33, 19: 34}
+)
+
+// NetworkTooOld reports whether a version of "calico" or "cilium" predates this release of
+// Kubernetes, so that its makers never tried the two together.
+func (t Traits) NetworkTooOld(plugin, version string) bool {
+	limits := map[string]map[int]int{"calico": calicoLimits, "cilium": ciliumLimits}[plugin]
+	v, _ := ParseComponent(version)
+	limit, known := limits[v.Minor]
+	return known && t.Version.Minor > limit
 }

@@ -47,6 +47,8 @@ type Traits struct {
 	PauseTag, CoreDNSTag, EtcdTag string
 	// Suitable are the versions to use where the user names none.
 	Suitable Components
+	// SuitableInChina are those for KKZONE=cn, whose mirrors hold few versions.
+	SuitableInChina Components
 
 	// MinExternalEtcd is the oldest etcd that kubeadm accepts when it does not run etcd itself.
 	MinExternalEtcd string
@@ -54,6 +56,8 @@ type Traits struct {
 	MinStackedEtcd string
 	// MinContainerd is the oldest containerd whose CRI the kubelet can use.
 	MinContainerd string
+	// CRIv1 means that the kubelet speaks the only CRI that containerd 2 has.
+	CRIv1 bool
 
 	// ControlPlaneTaints are the keys of the taints that kubeadm sets by default.
 	ControlPlaneTaints []string
@@ -72,6 +76,12 @@ type Traits struct {
 	PodSecurityPolicy bool
 	// PolicyV1 means that the API server has PodDisruptionBudget in policy/v1.
 	PolicyV1 bool
+	// EndpointSliceV1 means that the API server has discovery.k8s.io/v1, which CoreDNS needs from 1.11.
+	EndpointSliceV1 bool
+	// EndpointSliceBeta means that it has discovery.k8s.io/v1beta1, which CoreDNS 1.8.1 to 1.8.3 need.
+	EndpointSliceBeta bool
+	// CoreDNSReadsSlices means that kubeadm lets CoreDNS read EndpointSlices, as it does from 1.8.1.
+	CoreDNSReadsSlices bool
 	// ConfigValidate means that kubeadm has "config validate".
 	ConfigValidate bool
 	// NFTables means that kube-proxy has the nftables mode with no feature gate.
@@ -98,7 +108,8 @@ func For(v Version) Traits {
 	images := kubeadmDefaults.at(v)
 	t.PauseTag, t.CoreDNSTag, t.EtcdTag = images.pause, images.coreDNS, images.etcd
 	t.MinExternalEtcd = minExternalEtcd.at(v)
-	t.Suitable = suitable(v, t.EtcdTag)
+	t.Suitable = suitable(v, images)
+	t.SuitableInChina = mirrored(t)
 	if v.Minor > NewestMinor {
 		t.Warning = fmt.Sprintf("Kubernetes %s is newer than this kkbundle knows; it is treated like v1.%d", v, NewestMinor)
 	}
@@ -117,12 +128,14 @@ var history = []struct {
 		t.Dockershim, t.PodInfraFlag, t.PodSecurityPolicy = true, true, true
 		t.DualStackGate, t.TTLAfterFinishedGate = true, true
 		t.NeedsCrictl, t.NeedsConntrack = true, true
+		t.EndpointSliceBeta = true
 	}},
 	{21, func(t *Traits) {
 		t.DualStackGate, t.TTLAfterFinishedGate = false, false
-		t.PolicyV1 = true
+		t.PolicyV1, t.EndpointSliceV1 = true, true
 	}},
-	{22, func(t *Traits) { t.ConfigAPI = V1Beta3 }},
+	{22, func(t *Traits) { t.ConfigAPI, t.CoreDNSReadsSlices = V1Beta3, true }},
+	{23, func(t *Traits) { t.CRIv1 = true }},
 	{24, func(t *Traits) {
 		t.Dockershim = false
 		t.ControlPlaneTaints = []string{TaintMaster, TaintControlPlane}
@@ -131,7 +144,7 @@ var history = []struct {
 	}},
 	{25, func(t *Traits) {
 		t.ControlPlaneTaints = []string{TaintControlPlane}
-		t.PodSecurityPolicy = false
+		t.PodSecurityPolicy, t.EndpointSliceBeta = false, false
 		t.CgroupV2 = true
 		t.MinStackedEtcd = "3.4.0" // --experimental-watch-progress-notify-interval
 	}},

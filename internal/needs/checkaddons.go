@@ -1,0 +1,149 @@
+package needs
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// network checks the plugin's YAML or chart, and any image in it that has no role.
+func (ck *checker) network() error {
+	d := ck.d
+	if _, ok := plugins[d.Network]; !ok {
+		return nil
+	}
+	if d.Network == NetworkFlannel && flannelInCNIPlugins(d.NetworkVersion) {
+		if cni := ck.bundle.versions(artifact.CNI); len(cni) > 0 && !older(cni[0], "v1.0") {
+			ck.lacks("flannel v0.15 or later", "the bundle's %s needs a CNI plugin that the reference plugins dropped in v1.0.0, and the bundle has those at %s", d.NetworkVersion, cni[0])
+		}
+	}
+	source, ok := ck.Network(ck.c)
+	local := ck.c.Spec.Network.ManifestPath
+	switch {
+	case !ok && local != "":
+		ck.absentHere("network.manifestPath", local)
+	case !ok:
+		what := map[bool]string{false: "the YAML of ", true: "the chart of "}[d.Network == NetworkCilium]
+		ck.lacks(strings.TrimSpace(what+d.Network+" "+d.NetworkVersion), "needed for network.plugin %s; a local copy will do, named in network.manifestPath", d.Network)
+	case d.Network != NetworkCilium:
+		images, err := ck.imagesOf(source, nil)
+		if err != nil {
+			return err
+		}
+		ck.named(slices.DeleteFunc(images, func(image string) bool { return RoleOf(image) != "" }), source.String())
+	}
+	return nil
+}
+
+// absentHere reports a local file that the Cluster names and that is not there.
+func (ck *checker) absentHere(field, name string) {
+	if ck.onSite() {
+		ck.lacks("the local file "+ck.c.Resolve(name), "%s%s names it", position(ck.c, field), field)
+	} else {
+		ck.warn("%s%s is not on this machine: it must be beside the Cluster file at the install", position(ck.c, field), name)
+	}
+}
+
+func (ck *checker) addons() error {
+	for i, addon := range ck.c.Spec.Addons {
+		field := fmt.Sprintf("addons[%d].sources", i)
+		if addon.Sources.Chart.Name != "" {
+			ck.chart(addon, field+".chart")
+		}
+		for _, name := range addon.Sources.YAML.Path {
+			if err := ck.yaml(addon, name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (ck *checker) chart(addon manifest.Addon, field string) {
+	chart := addon.Sources.Chart
+	if chart.ValuesFile != "" && existing(ck.c.Resolve(chart.ValuesFile)) == "" {
+		ck.absentHere(field+".valuesFile", chart.ValuesFile)
+	}
+	source, ok := ck.Chart(ck.c, addon)
+	switch {
+	case !ok:
+		ck.lacks(strings.TrimSpace("chart "+withoutSecrets(chart.Name)+" "+chart.Version), "needed for addon %s", addon.Name)
+	case source.InBundle():
+		ck.warn("addon %s: the images of its chart are not checked", addon.Name)
+	default:
+		ck.warn("addon %s: the bundle lacks its chart, so %s is used, and must be there at the install; its images are not checked", addon.Name, source)
+	}
+}
+
+func (ck *checker) yaml(addon manifest.Addon, name string) error {
+	source, ok := ck.YAML(ck.c, addon, name)
+	if !ok {
+		ck.lacks("YAML "+withoutSecrets(name), "needed for addon %s", addon.Name)
+		return nil
+	}
+	if !source.InBundle() && !ck.onSite() {
+		ck.warn("addon %s: the bundle lacks %s, so the local copy is used, and must be there at the install", addon.Name, name)
+	}
+	if source.InBundle() && source.LocalPath != "" && ck.options.Open != nil {
+		packed, err := source.ReadYAML(ck.options.Open)
+		if err != nil {
+			return err
+		}
+		if local, err := ReadLocalYAML(source.LocalPath); err == nil && !bytes.Equal(local, packed) {
+			ck.warn("addon %s: %s differs from the bundle's copy, which is the one applied", addon.Name, source.LocalPath)
+		}
+	}
+	images, err := ck.imagesOf(source, addon.Sources.YAML.Values)
+	ck.named(images, "addon "+addon.Name)
+	return err
+}
+
+// imagesOf returns the images that YAML runs or, if it cannot be read yet, those that the builder saw in it.
+func (ck *checker) imagesOf(source Source, values map[string]any) ([]string, error) {
+	if source.InBundle() && ck.options.Open == nil {
+		return nil, nil
+	}
+	data, err := source.ReadYAML(ck.options.Open)
+	if err != nil {
+		return nil, err
+	}
+	if data, err = RenderValues(source.String(), data, values); err != nil {
+		return nil, fault.Invalid.Wrap(err)
+	}
+	images, err := ImagesIn(data)
+	if err != nil {
+		return nil, fault.Invalid.Errorf("%s: %w", source, err)
+	}
+	return images, nil
+}
+
+// named checks images that are asked for by name.
+func (ck *checker) named(images []string, why string) {
+	for _, name := range images {
+		image, ok := ck.Named(name)
+		if !ok {
+			if !InPrivateRegistry(ck.c, name) {
+				ck.lacks("image "+name, "needed for %s", why)
+			}
+			continue
+		}
+		// In a mixed cluster an addon may well be meant for one kind of node.
+		arches := ck.arches(nodes)
+		if !slices.ContainsFunc(arches, func(arch string) bool { return runsOn(image, arch) }) {
+			ck.platforms(image, arches, why)
+		} else if i := slices.IndexFunc(arches, func(arch string) bool { return !runsOn(image, arch) }); i >= 0 {
+			ck.warn("%s: image %s does not run on the %s nodes", why, name, arches[i])
+		}
+	}
+}
+
+// InPrivateRegistry reports whether an image's name is one in the site's own registry, which the bundle need not hold.
+func InPrivateRegistry(c *manifest.Cluster, image string) bool {
+	host, _, _ := strings.Cut(c.Spec.Registry.PrivateRegistry, "/")
+	return host != "" && strings.HasPrefix(image, host+"/")
+}

@@ -1,0 +1,239 @@
+// Package kubeyaml reads, changes and writes Kubernetes YAML as data. What is not
+// changed keeps its spelling, so that Kubernetes reads it as its author meant it.
+package kubeyaml
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// MaxSize is the largest YAML that Parse reads, in bytes.
+const MaxSize = 32 << 20
+
+// Node is an object or a part of one. The zero Node stands for something absent:
+// reading it gives nothing, and changing it does nothing.
+type Node struct{ n *yaml.Node }
+
+// Objects are the documents of one file.
+type Objects []Node
+
+// Parse reads a stream of objects, leaving out empty documents.
+func Parse(data []byte) (Objects, error) {
+	if len(data) > MaxSize {
+		return nil, fmt.Errorf("the YAML is larger than %d MiB", MaxSize>>20)
+	}
+	var objects Objects
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return objects, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
+			continue
+		}
+		root, err := expand(document.Content[0])
+		if err != nil {
+			return nil, err
+		}
+		object := Node{root}
+		if object.Kind() == "" {
+			return nil, fmt.Errorf("line %d: this is not a Kubernetes object: it has no kind", object.n.Line)
+		}
+		objects = append(objects, object)
+	}
+}
+
+// From returns a Go value as a Node. It panics on a value that YAML cannot hold, such as a function.
+func From(value any) Node {
+	if node, ok := value.(Node); ok {
+		return node
+	}
+	var n yaml.Node
+	if err := n.Encode(value); err != nil {
+		panic(fmt.Sprintf("kubeyaml: %T: %v", value, err))
+	}
+	return Node{&n}
+}
+
+// Marshal writes the objects as one stream.
+func (objects Objects) Marshal() ([]byte, error) {
+	var out bytes.Buffer
+	for i, object := range objects {
+		if i > 0 {
+			out.WriteString("---\n")
+		}
+		data, err := yaml.Dump(object.n, yaml.WithV3Defaults(), yaml.WithIndent(2), yaml.WithLineWidth(-1))
+		if err != nil {
+			return nil, err
+		}
+		out.Write(data)
+	}
+	return out.Bytes(), nil
+}
+
+// Find returns the object of a kind and name.
+func (objects Objects) Find(kind, name string) Node {
+	for _, object := range objects {
+		if object.Kind() == kind && object.Name() == name {
+			return object
+		}
+	}
+	return Node{}
+}
+
+// OfKind returns the objects of a kind.
+func (objects Objects) OfKind(kind string) Objects {
+	return slices.DeleteFunc(slices.Clone(objects), func(object Node) bool { return object.Kind() != kind })
+}
+
+// Exists reports whether the node is there.
+func (n Node) Exists() bool { return n.n != nil }
+
+// Kind returns an object's kind.
+func (n Node) Kind() string { return n.Get("kind").Text() }
+
+// Name returns an object's name.
+func (n Node) Name() string { return n.Get("metadata", "name").Text() }
+
+// Namespace returns an object's namespace.
+func (n Node) Namespace() string { return n.Get("metadata", "namespace").Text() }
+
+// PodSpec returns the specification of a Pod, or of the pods of a Deployment or the like.
+func (n Node) PodSpec() Node {
+	if n.Kind() == "Pod" {
+		return n.Get("spec")
+	}
+	return n.Get("spec", "template", "spec")
+}
+
+func (n Node) is(kind yaml.Kind) bool { return n.n != nil && n.n.Kind == kind }
+
+// valueIndex returns where a key's value is in a mapping's content, or -1.
+func (n Node) valueIndex(key string) int {
+	if n.is(yaml.MappingNode) {
+		for i := 0; i+1 < len(n.n.Content); i += 2 {
+			if n.n.Content[i].Value == key {
+				return i + 1
+			}
+		}
+	}
+	return -1
+}
+
+// Get follows a path of keys.
+func (n Node) Get(path ...string) Node {
+	for _, key := range path {
+		i := n.valueIndex(key)
+		if i < 0 {
+			return Node{}
+		}
+		n = Node{n.n.Content[i]}
+	}
+	return n
+}
+
+// Text returns a scalar as it was written, without quotes. It returns "" for null.
+func (n Node) Text() string {
+	if !n.is(yaml.ScalarNode) || n.n.ShortTag() == "!!null" {
+		return ""
+	}
+	return n.n.Value
+}
+
+// Items returns a list's items.
+func (n Node) Items() []Node {
+	if !n.is(yaml.SequenceNode) {
+		return nil
+	}
+	items := make([]Node, len(n.n.Content))
+	for i, item := range n.n.Content {
+		items[i] = Node{item}
+	}
+	return items
+}
+
+// Named returns the item of a list, such as a container or a variable, that has a name.
+func (n Node) Named(name string) Node {
+	for _, item := range n.Items() {
+		if item.Get("name").Text() == name {
+			return item
+		}
+	}
+	return Node{}
+}
+
+// Set puts a value at a path of keys, making the mappings on the way.
+func (n Node) Set(value any, path ...string) {
+	if !n.is(yaml.MappingNode) {
+		return
+	}
+	child := From(value)
+	if len(path) > 1 {
+		if child = n.Get(path[0]); child.is(yaml.MappingNode) {
+			child.Set(value, path[1:]...)
+			return
+		}
+		child = Node{&yaml.Node{Kind: yaml.MappingNode}}
+		child.Set(value, path[1:]...)
+	}
+	if i := n.valueIndex(path[0]); i >= 0 {
+		n.n.Content[i] = child.n
+		return
+	}
+	n.n.Content = append(n.n.Content, From(path[0]).n, child.n)
+}
+
+// SetText replaces a scalar by a string.
+func (n Node) SetText(text string) {
+	if n.is(yaml.ScalarNode) {
+		*n.n = *From(text).n
+	}
+}
+
+// Append adds an item to the list under a key, making the list if need be.
+func (n Node) Append(key string, value any) {
+	if !n.Get(key).is(yaml.SequenceNode) {
+		n.Set(Node{&yaml.Node{Kind: yaml.SequenceNode}}, key)
+	}
+	if list := n.Get(key); list.Exists() {
+		list.n.Content = append(list.n.Content, From(value).n)
+	}
+}
+
+// Delete removes a key from a mapping.
+func (n Node) Delete(key string) {
+	if i := n.valueIndex(key); i >= 0 {
+		n.n.Content = slices.Delete(n.n.Content, i-1, i+1)
+	}
+}
+
+// DeleteItems removes the items of a list that match.
+func (n Node) DeleteItems(match func(Node) bool) {
+	if n.is(yaml.SequenceNode) {
+		n.n.Content = slices.DeleteFunc(n.n.Content, func(item *yaml.Node) bool { return match(Node{item}) })
+	}
+}
+
+// SetEnv gives a container's variable a plain value.
+func (n Node) SetEnv(name, value string) {
+	n.SetEnvFrom(name, "value", value)
+}
+
+// SetEnvFrom replaces a container's variable by one that has only its name and one key, such as valueFrom.
+func (n Node) SetEnvFrom(name, key string, value any) {
+	if !n.Get("env").Named(name).Exists() {
+		n.Append("env", map[string]string{"name": name})
+	}
+	variable := n.Get("env").Named(name)
+	variable.Delete("value")
+	variable.Delete("valueFrom")
+	variable.Set(value, key)
+}
