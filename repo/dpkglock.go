@@ -1,0 +1,50 @@
+package repo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+const lockPoll = 200 * time.Millisecond
+
+// lockHolder names the program that holds one of dpkg's locks, or returns "".
+func (a apt) lockHolder() string {
+	for _, name := range []string{"lock-frontend", "lock"} {
+		pid, held := lockedBy(a.path(dpkgFolder + "/" + name))
+		if !held {
+			continue
+		}
+		if program, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); err == nil {
+			return fmt.Sprintf("%s (process %d)", strings.TrimSpace(string(program)), pid)
+		}
+		return "another program"
+	}
+	return ""
+}
+
+// await polls, because apt before 1.9.11 cannot wait for a lock, and dpkg never does.
+func (a apt) await(ctx context.Context) error {
+	holder := a.lockHolder()
+	if holder == "" {
+		return nil
+	}
+	host.Logf(ctx, "waiting for %s, which holds dpkg's lock", holder)
+	patience := cmp.Or(a.LockWait, defaultLockWait)
+	deadline := time.After(patience)
+	for ; holder != ""; holder = a.lockHolder() {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-deadline:
+			return fmt.Errorf("%s still holds dpkg's lock after %s; let it finish, then run the command again", holder, patience)
+		case <-time.After(lockPoll):
+		}
+	}
+	return nil
+}

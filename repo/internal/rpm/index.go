@@ -1,0 +1,151 @@
+// Package rpm reads and writes the indexes of dnf and yum repositories.
+package rpm
+
+import (
+	"bytes"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"kkbundle.dev/kkbundle/repo/internal/catalog"
+)
+
+// Entries calls each for every package element of primary.xml or filelists.xml.
+// Searching for the tags is safe, because a "<" in text is always escaped.
+func Entries(r io.Reader, each func(entry []byte) error) error {
+	const opening, closing = "<package ", "</package>"
+	return catalog.Records(r, func(data []byte, atEOF bool) (int, []byte, error) {
+		start := bytes.Index(data, []byte(opening))
+		if start < 0 {
+			return max(0, len(data)-len(opening)), nil, nil
+		}
+		if n := bytes.Index(data[start:], []byte(closing)); n >= 0 {
+			end := start + n + len(closing)
+			return end, data[start:end], nil
+		}
+		if atEOF {
+			return 0, nil, errors.New("the index ends inside an entry")
+		}
+		return start, nil, nil
+	}, each)
+}
+
+type versionXML struct {
+	Epoch   string `xml:"epoch,attr"`
+	Version string `xml:"ver,attr"`
+	Release string `xml:"rel,attr"`
+}
+
+func (v versionXML) String() string { return Version(v.Epoch, v.Version, v.Release) }
+
+type entryXML struct {
+	Name  string `xml:"name,attr"`
+	Flags string `xml:"flags,attr"`
+	versionXML
+}
+
+func (e entryXML) capability() catalog.Capability {
+	return catalog.Capability{Name: e.Name, Op: operators[e.Flags], Version: e.String()}
+}
+
+type checksumXML struct {
+	Type string `xml:"type,attr"`
+	Sum  string `xml:",chardata"`
+}
+
+func (c checksumXML) digest() string {
+	if c.Type != "sha256" && c.Type != "sha384" && c.Type != "sha512" {
+		return ""
+	}
+	return c.Type + ":" + strings.ToLower(strings.TrimSpace(c.Sum))
+}
+
+type locationXML struct {
+	Href string `xml:"href,attr"`
+}
+
+type packageXML struct {
+	Name     string      `xml:"name"`
+	Arch     string      `xml:"arch"`
+	Version  versionXML  `xml:"version"`
+	Checksum checksumXML `xml:"checksum"`
+	Size     struct {
+		Package uint32 `xml:"package,attr"`
+	} `xml:"size"`
+	Location   locationXML `xml:"location"`
+	Provides   []entryXML  `xml:"format>provides>entry"`
+	Requires   []entryXML  `xml:"format>requires>entry"`
+	Conflicts  []entryXML  `xml:"format>conflicts>entry"`
+	Recommends []entryXML  `xml:"format>recommends>entry"`
+	Suggests   []entryXML  `xml:"format>suggests>entry"`
+	Files      []string    `xml:"format>file"`
+}
+
+// Parse reads a package element of primary.xml. The files that it lists count as provided.
+func (Format) Parse(entry []byte) (*catalog.Package, error) {
+	var x packageXML
+	if err := xml.Unmarshal(entry, &x); err != nil {
+		return nil, err
+	}
+	if x.Name == "" || x.Version.Version == "" {
+		return nil, fmt.Errorf("an entry lacks its name or version: %.60q", entry)
+	}
+	p := &catalog.Package{Name: x.Name, Version: x.Version.String(), Arch: x.Arch, Size: int64(x.Size.Package), Digest: x.Checksum.digest(), Record: entry}
+	if Modular(p) {
+		p.Rank = catalog.LastResort
+	}
+	var err error
+	if p.Path, err = catalog.CleanPath(x.Location.Href); err != nil {
+		return nil, fmt.Errorf("package %s: %w", p.Name, err)
+	}
+	for _, e := range x.Provides {
+		p.Provides = append(p.Provides, e.capability())
+	}
+	for _, file := range x.Files {
+		p.Provides = append(p.Provides, catalog.Capability{Name: file})
+	}
+	for _, e := range x.Conflicts {
+		p.Conflicts = append(p.Conflicts, e.capability())
+	}
+	for _, e := range append(x.Recommends, x.Suggests...) {
+		p.Prefers = append(p.Prefers, e.Name)
+	}
+	for _, e := range x.Requires {
+		r := catalog.Requirement{Capability: e.capability()}
+		if strings.HasPrefix(e.Name, "rpmlib(") { // a feature of rpm itself
+			continue
+		}
+		if strings.HasPrefix(e.Name, "(") {
+			if r, err = parseRich(e.Name); err != nil {
+				return nil, fmt.Errorf("package %s: %w", p.Name, err)
+			}
+		}
+		p.Requires = append(p.Requires, r)
+	}
+	return p, nil
+}
+
+// Modular reports whether the package belongs to a module's stream, which its release says by convention.
+func Modular(p *catalog.Package) bool {
+	return strings.Contains(p.Version, ".module+") || strings.Contains(p.Version, ".module_")
+}
+
+var pkgid = regexp.MustCompile(`^<package [^>]*pkgid="([0-9a-fA-F]+)"`)
+
+// FileListID returns the hash, in hex, of the package that an element of filelists.xml describes.
+func FileListID(entry []byte) string {
+	if m := pkgid.FindSubmatch(entry); m != nil {
+		return strings.ToLower(string(m[1]))
+	}
+	return ""
+}
+
+// ListsFile reports whether an element of filelists.xml has the file.
+func ListsFile(entry []byte, file string) bool {
+	return bytes.Contains(entry, []byte(">"+textEscaper.Replace(file)+"</file>"))
+}
+
+var textEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")

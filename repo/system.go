@@ -1,0 +1,293 @@
+package repo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/repo/internal/catalog"
+)
+
+const (
+	// defaultLockWait outlasts the unattended upgrade that follows an Ubuntu machine's first boot.
+	defaultLockWait = 15 * time.Minute
+	installTimeout  = 30 * time.Minute
+)
+
+// System is the package manager of the machine that this code runs on. The zero value is ready for use.
+// Its methods never read or change the machine's own list of sources.
+type System struct {
+	// Run runs a program. The default is host.Exec.
+	Run func(context.Context, host.Command) (host.Output, error)
+	// Root is the folder that holds the system, as for dnf's --installroot. The default is "/".
+	Root string
+	// LockWait is how long to wait for another program that holds dpkg's lock. The default is 15 minutes.
+	LockWait time.Duration
+}
+
+// Facts describe a System. Family and Manager are empty if it has neither apt, dnf nor yum.
+type Facts struct {
+	OS      OS     `json:"os"`
+	Family  Family `json:"family,omitempty"`
+	Manager string `json:"manager,omitempty"`
+}
+
+// manager is apt, dnf or yum.
+type manager interface {
+	// installed lists the packages that are whole, and the names of those whose installation was cut short.
+	installed(ctx context.Context) (whole []*catalog.Package, unfinished []string, err error)
+	// prepare makes the workspace's repository the only source.
+	prepare(ctx context.Context, w *workspace) error
+	// simulate changes nothing outside the workspace. A *refusal means that the packages cannot be installed.
+	simulate(ctx context.Context, w *workspace, names []string) (Transaction, error)
+	install(ctx context.Context, w *workspace, names []string, repair bool) error
+	// await waits until no other program is installing packages.
+	await(ctx context.Context) error
+}
+
+// refusal is a transaction that is impossible, or that would do harm.
+type refusal struct{ reason string }
+
+func (r *refusal) Error() string { return r.reason }
+
+func refuse(format string, args ...any) error { return &refusal{fmt.Sprintf(format, args...)} }
+
+func refuseRemoval(removed []string, command string) error {
+	return refuse("that would remove %s, and kkbundle never removes a package; if the host can do without, run \"%s remove %s\" there first",
+		strings.Join(removed, ", "), command, strings.Join(removed, " "))
+}
+
+func (s System) path(name string) string { return filepath.Join(cmp.Or(s.Root, "/"), name) }
+
+func (s System) run(ctx context.Context, c host.Command) (host.Output, error) {
+	if s.Run == nil {
+		return host.Exec(ctx, c)
+	}
+	return s.Run(ctx, c)
+}
+
+func (s System) hasCommand(name string) bool {
+	return slices.ContainsFunc(strings.Split(host.Path, ":"), func(dir string) bool {
+		info, err := os.Stat(s.path(dir + "/" + name))
+		return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	})
+}
+
+// Inspect reads os-release and finds the package manager.
+func (s System) Inspect(context.Context) (Facts, error) {
+	data, err := os.ReadFile(s.path("etc/os-release"))
+	if errors.Is(err, fs.ErrNotExist) {
+		data, err = os.ReadFile(s.path("usr/lib/os-release"))
+	}
+	if err != nil {
+		return Facts{}, fmt.Errorf("cannot tell the operating system: %w", err)
+	}
+	var facts Facts
+	if facts.OS, err = ParseOSRelease(data); err != nil {
+		return Facts{}, err
+	}
+	facts.OS.Arch = runtime.GOARCH
+	family := facts.OS.Family()
+	if family == "" { // Either family's tools may be installed on the other, so the database decides.
+		family = RPM
+		if info, err := os.Stat(s.path(dpkgStatus)); err == nil && info.Size() > 0 {
+			family = Deb
+		}
+	}
+	programs := map[Family][]string{Deb: {"apt-get"}, RPM: {"dnf", "yum"}}[family]
+	if i := slices.IndexFunc(programs, s.hasCommand); i >= 0 {
+		facts.Family, facts.Manager = family, programs[i]
+	}
+	return facts, nil
+}
+
+// manager returns nil if the system has none that is known.
+func (s System) manager(ctx context.Context) (manager, Facts, error) {
+	facts, err := s.Inspect(ctx)
+	switch facts.Family {
+	case Deb:
+		return apt{s}, facts, nil
+	case RPM:
+		return dnf{s, facts.Manager}, facts, nil
+	}
+	return nil, facts, err
+}
+
+// Missing returns the wants that the system does not meet. It only reads. A package that is half installed is missing.
+func (s System) Missing(ctx context.Context, wants []Want) ([]Want, error) {
+	m, facts, err := s.manager(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var whole []*catalog.Package
+	var unfinished []string
+	if m != nil {
+		if whole, unfinished, err = m.installed(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(wants), func(w Want) bool {
+		return !slices.Contains(unfinished, w.Name) &&
+			(slices.ContainsFunc(w.Commands, s.hasCommand) || catalog.Find(facts.Family.format(), whole, w.Name) != nil)
+	}), nil
+}
+
+// Simulate returns what Install would do about the wants that are missing, given the stream of [ISO.Metadata].
+// It writes only to a temporary folder. The error is fault.Unmet if a want that is not optional cannot be met.
+func (s System) Simulate(ctx context.Context, wants []Want, metadata io.Reader) (Transaction, error) {
+	m, w, err := s.open(ctx, metadata)
+	if err != nil {
+		return Transaction{}, err
+	}
+	defer w.remove()
+	t, _, err := s.plan(ctx, m, w, wants)
+	return t, err
+}
+
+// Install carries out a transaction, given the stream of [ISO.Payload]. It waits for the package manager's lock,
+// simulates once more, and fails if the host has changed so that a package is needed which the transaction did not name.
+func (s System) Install(ctx context.Context, planned Transaction, payload io.Reader) error {
+	m, w, err := s.open(ctx, payload)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// A package manager that is at work outlives a cancelled call, and still reads these files.
+		if ctx.Err() == nil || !w.inUse {
+			w.remove()
+		}
+	}()
+	if err := m.await(ctx); err != nil {
+		return err
+	}
+	t, names, err := s.plan(ctx, m, w, planned.Wants)
+	if err != nil || t.Empty() {
+		return err
+	}
+	for _, c := range t.changes() {
+		if !slices.ContainsFunc(planned.changes(), func(p Change) bool { return p.Path == c.Path }) {
+			return fmt.Errorf("the host's packages changed after the plan was made, and %s is now needed too; run the command again", c.Name)
+		}
+		if err := w.verify(c.Path); err != nil {
+			return err
+		}
+	}
+	w.inUse = true
+	if err := m.install(ctx, w, names, t.Repair); err != nil {
+		return err
+	}
+	missing, err := s.Missing(ctx, t.Wants)
+	if err == nil && len(missing) > 0 {
+		err = fmt.Errorf("the package manager reported success, but the host still lacks %s", wantNames(missing))
+	}
+	return err
+}
+
+// A name must not pass for an option, a file, a pattern, or apt's "name-", which means to remove it.
+var packageName = regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9_.+:~^=()-]*[A-Za-z0-9_+)])?$`)
+
+func checkPackageName(name string) error {
+	if !packageName.MatchString(name) {
+		return fault.Invalid.Errorf("%q is not a package name", name)
+	}
+	return nil
+}
+
+// plan returns the transaction for those wants that are missing, and the names to give the package manager.
+func (s System) plan(ctx context.Context, m manager, w *workspace, wants []Want) (Transaction, []string, error) {
+	for _, want := range wants {
+		if err := checkPackageName(want.Name); err != nil {
+			return Transaction{}, nil, err
+		}
+	}
+	wants, err := s.Missing(ctx, wants)
+	if err != nil {
+		return Transaction{}, nil, err
+	}
+	var required, optional, absent []Want
+	var skipped []string
+	for _, want := range wants {
+		switch found := w.argument(want) != ""; {
+		case found && want.Optional:
+			optional = append(optional, want)
+		case found:
+			required = append(required, want)
+		case want.Optional:
+			skipped = append(skipped, want.Name+" is not in the ISO")
+		default:
+			absent = append(absent, want)
+		}
+	}
+	if len(absent) > 0 {
+		return Transaction{}, nil, fault.Unmet.Errorf("the host lacks %s, and so does the ISO; install them on the host, or list them under operatingSystems[].packages in the Manifest",
+			wantNames(absent))
+	}
+	var t Transaction
+	if len(required)+len(optional) > 0 {
+		if err := m.prepare(ctx, w); err != nil {
+			return Transaction{}, nil, err
+		}
+		if t, err = largestTransaction(ctx, m, w, required, optional); err != nil {
+			return Transaction{}, nil, err
+		}
+	}
+	t.Skipped = append(skipped, t.Skipped...)
+	return t, w.arguments(t.Wants), nil
+}
+
+// largestTransaction has all that is required, and as much of what is optional as can be installed with it.
+func largestTransaction(ctx context.Context, m manager, w *workspace, required, optional []Want) (Transaction, error) {
+	try := func(wants []Want) (t Transaction, refused *refusal, err error) {
+		if len(wants) > 0 {
+			t, err = m.simulate(ctx, w, w.arguments(wants))
+		}
+		t.Wants = wants
+		refused, _ = errors.AsType[*refusal](err)
+		return t, refused, err
+	}
+	t, refused, err := try(slices.Concat(required, optional))
+	if refused == nil {
+		return t, err
+	}
+	if len(optional) > 0 {
+		t, refused, err = try(required)
+	}
+	if refused != nil {
+		return t, fault.Unmet.Errorf("cannot install %s: %w", wantNames(required), err)
+	} else if err != nil {
+		return t, err
+	}
+	var skipped []string
+	for _, want := range optional {
+		switch larger, refused, err := try(append(slices.Clip(t.Wants), want)); {
+		case refused != nil:
+			skipped = append(skipped, fmt.Sprintf("cannot install %s: %s", want.Name, refused))
+		case err != nil:
+			return t, err
+		default:
+			t = larger
+		}
+	}
+	t.Skipped = skipped
+	return t, nil
+}
+
+func wantNames(wants []Want) string {
+	var names []string
+	for _, w := range wants {
+		names = append(names, w.Name)
+	}
+	return strings.Join(names, ", ")
+}

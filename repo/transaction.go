@@ -1,0 +1,86 @@
+package repo
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Transaction is what installing would do to a host. It never removes or downgrades a package.
+type Transaction struct {
+	// Wants are those that the transaction meets.
+	Wants   []Want   `json:"wants,omitempty"`
+	Install []Change `json:"install,omitempty"`
+	Upgrade []Change `json:"upgrade,omitempty"`
+	// Repair is set if dpkg was interrupted, and must finish its work first.
+	Repair bool `json:"repair,omitempty"`
+	// Skipped has a sentence for each optional package that cannot be installed.
+	Skipped []string `json:"skipped,omitempty"`
+	// Busy names the program that held the package manager's lock. Installing waits for it.
+	Busy string `json:"busy,omitempty"`
+}
+
+// Change is one package to be unpacked.
+type Change struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	// From is the installed version, for an upgrade.
+	From string `json:"from,omitempty"`
+	// Path is the package's file in the ISO.
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+}
+
+func (t Transaction) changes() []Change { return slices.Concat(t.Install, t.Upgrade) }
+
+// Empty reports whether there is nothing to do.
+func (t Transaction) Empty() bool { return len(t.Install)+len(t.Upgrade) == 0 && !t.Repair }
+
+// Size returns the bytes of the package files.
+func (t Transaction) Size() int64 {
+	var size int64
+	for _, c := range t.changes() {
+		size += c.Size
+	}
+	return size
+}
+
+// String is the line for a plan, such as "install conntrack, libnfnetlink0; upgrade libmnl0 1.0.4-2 to 1.0.4-3".
+func (t Transaction) String() string {
+	var parts, installs, upgrades []string
+	if t.Busy != "" {
+		parts = append(parts, "wait for "+t.Busy)
+	}
+	if t.Repair {
+		parts = append(parts, "finish dpkg's interrupted work")
+	}
+	for _, c := range t.Install {
+		installs = append(installs, c.Name)
+	}
+	for _, c := range t.Upgrade {
+		upgrades = append(upgrades, fmt.Sprintf("%s %s to %s", c.Name, c.From, c.Version))
+	}
+	if len(installs) > 0 {
+		parts = append(parts, "install "+strings.Join(installs, ", "))
+	}
+	if len(upgrades) > 0 {
+		parts = append(parts, "upgrade "+strings.Join(upgrades, ", "))
+	}
+	if t.Empty() {
+		return "nothing to install"
+	}
+	return strings.Join(parts, "; ")
+}
+
+// add records a change, unless it is there already.
+func (t *Transaction) add(c Change) {
+	if slices.ContainsFunc(t.changes(), func(have Change) bool { return have.Path == c.Path }) {
+		return
+	}
+	if c.From == "" || c.From == c.Version { // The same version again repairs a half-unpacked package.
+		c.From = ""
+		t.Install = append(t.Install, c)
+	} else {
+		t.Upgrade = append(t.Upgrade, c)
+	}
+}
