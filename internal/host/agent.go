@@ -130,6 +130,8 @@ func (a *agent) handle(ctx context.Context, stream *yamux.Stream) {
 		if cancel, ok := a.cancels.Load(req.Stream); ok {
 			cancel.(context.CancelFunc)()
 		}
+	case opQuit:
+		a.link.close()
 	case opDial:
 		forward(ctx, stream, req)
 	case opCall:

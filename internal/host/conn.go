@@ -27,7 +27,7 @@ type Conn struct {
 	log     func(host, text string)
 	lockDir string
 
-	// release ends whatever carries the link. It runs once.
+	// release ends the link and whatever carries it. It runs once.
 	release func()
 	// lastWords returns what the agent printed to its standard error.
 	lastWords func() string
@@ -50,13 +50,12 @@ func Local(ctx context.Context, procs ...Procedure) (*Conn, error) {
 		// A link inside one process cannot drop, so it is given no silence limit.
 		a.serve(context.WithoutCancel(ctx), newLink(far, agentSide, 0))
 	}()
-	return &Conn{
-		name:    "localhost",
-		arch:    runtime.GOARCH,
-		link:    newLink(near, operatorSide, 0),
-		lockDir: lockDir,
-		release: func() { <-stopped },
-	}, nil
+	c := &Conn{name: "localhost", arch: runtime.GOARCH, link: newLink(near, operatorSide, 0), lockDir: lockDir}
+	c.release = func() {
+		c.link.close()
+		<-stopped
+	}
+	return c, nil
 }
 
 // SetLog does for a local connection what Options.Log does for a remote one.
@@ -68,10 +67,7 @@ func (c *Conn) Arch() string { return c.arch }
 
 // Close cancels the calls in flight, gives up the lock and ends the agent.
 func (c *Conn) Close() error {
-	c.closing.Do(func() {
-		c.link.close()
-		c.release()
-	})
+	c.closing.Do(c.release)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"fmt"
 	"io"
 	"time"
 )
@@ -23,6 +24,8 @@ type Target struct {
 	PrivateKey string
 	// PrivateKeyPath may start with ~/.
 	PrivateKeyPath string
+	// Passphrase opens an encrypted key. Without it, Options.Prompt is asked.
+	Passphrase string
 	// Bastion is a jump host, which replaces the configuration's ProxyJump. If it
 	// has no password or key of its own, it is offered the target's.
 	Bastion *Target
@@ -53,4 +56,26 @@ type Options struct {
 	// Log receives every command line and its output, from many goroutines.
 	// The text may have several lines, and has no final newline.
 	Log func(host, text string)
+	// Notify receives what the operator should see, such as a host key that was
+	// recorded. It is called from many goroutines, and what it gets is logged too.
+	Notify func(host, text string)
+
+	answers answers
+	keys    keyring
+	jumps   jumpPool
+	// layout replaces defaultLayout in tests, which are not root.
+	layout *layout
+}
+
+func (o *Options) logf(host, format string, args ...any) {
+	if o.Log != nil {
+		o.Log(host, fmt.Sprintf(format, args...))
+	}
+}
+
+func (o *Options) notifyf(host, format string, args ...any) {
+	o.logf(host, format, args...)
+	if o.Notify != nil {
+		o.Notify(host, fmt.Sprintf(format, args...))
+	}
 }

@@ -41,6 +41,8 @@ const (
 	opCall   operation = "call"
 	opDial   operation = "dial"
 	opCancel operation = "cancel"
+	// opQuit is needed because a terminal does not pass on the end of input.
+	opQuit operation = "quit"
 )
 
 type request struct {
