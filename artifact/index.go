@@ -44,6 +44,8 @@ type File struct {
 	SHA256 string `json:"sha256"`
 	// Packages is what a Repository holds.
 	Packages []Package `json:"packages,omitempty"`
+	// Images is the references that the builder found in a Chart's rendered output, or in YAML.
+	Images []string `json:"images,omitempty"`
 }
 
 // OS is an operating system, by the ID and VERSION_ID of its os-release file.
@@ -102,6 +104,8 @@ type Note struct {
 type Base struct {
 	// ID is the SHA-256 of the base's kkbundle.json.
 	ID string `json:"id"`
+	// Contents says in a few words what the base holds, so that a person can find it.
+	Contents string `json:"contents"`
 }
 
 // File returns the file at a path.

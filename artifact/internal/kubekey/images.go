@@ -1,0 +1,145 @@
+package kubekey
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/opencontainers/image-spec/specs-go"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/ocigraph"
+)
+
+// PlainNames is the annotation of an index.json whose names are references as they stand. Without it, an
+// image that is really tagged 1.4-amd64 would be taken for one of KubeKey's entries.
+const PlainNames = "dev.kkbundle.plain-names"
+
+// Image is all the entries that share a name.
+type Image struct {
+	Reference string
+	Root      ocispec.Descriptor
+	Platforms []string
+	// Index is the multi-arch index that Root describes, if it was made up here.
+	Index []byte
+	// Warnings says where the entries' names are wrong.
+	Warnings     []string
+	RegistryLost bool
+
+	children []ocispec.Descriptor
+}
+
+// Images merges the entries of an index.json into images, sorted by reference. It uses read for manifests and
+// configs. Where that fails the entry's name is believed, which leaves the damage for verification to report.
+func Images(indexJSON []byte, read func(digest string) ([]byte, error)) ([]*Image, error) {
+	if err := ocigraph.CheckSize(indexJSON); err != nil {
+		return nil, err
+	}
+	var index ocispec.Index
+	if err := json.Unmarshal(indexJSON, &index); err != nil {
+		return nil, err
+	}
+	images := map[string]*Image{}
+	for _, entry := range index.Manifests {
+		text := entry.Annotations[ocispec.AnnotationRefName]
+		if text == "" {
+			continue // An entry loses its name when a later one takes it.
+		}
+		name, err := parseName(text, index.Annotations[PlainNames] != "")
+		if err != nil {
+			return nil, err
+		}
+		if images[name.Reference] == nil {
+			images[name.Reference] = &Image{Reference: name.Reference, RegistryLost: name.RegistryLost}
+		}
+		entry = ocispec.Descriptor{MediaType: entry.MediaType, Digest: entry.Digest, Size: entry.Size}
+		images[name.Reference].add(entry, name.Platform, read)
+	}
+	sorted := slices.SortedFunc(maps.Values(images), func(a, b *Image) int { return cmp.Compare(a.Reference, b.Reference) })
+	for _, image := range sorted {
+		if err := image.merge(); err != nil {
+			return nil, err
+		}
+	}
+	return sorted, nil
+}
+
+func parseName(text string, plain bool) (RefName, error) {
+	if !plain {
+		return ParseRefName(text)
+	}
+	reference, err := imageref.Normalize(text)
+	return RefName{Reference: reference}, err
+}
+
+func (m *Image) add(entry ocispec.Descriptor, named *ocispec.Platform, read func(string) ([]byte, error)) {
+	found := platformsOf(entry, read)
+	if named == nil { // not KubeKey's doing, so it stands as it is
+		m.Root, m.Platforms = entry, nil
+		for _, d := range found {
+			m.Platforms = append(m.Platforms, ocigraph.Platform(*d.Platform))
+		}
+		return
+	}
+	if len(found) == 0 {
+		entry.Platform = named
+		found = append(found, entry)
+	}
+	for _, d := range found {
+		if d.Platform.Architecture == named.Architecture {
+			d.Platform.Variant = cmp.Or(d.Platform.Variant, named.Variant)
+		}
+		platform := ocigraph.Platform(*d.Platform)
+		mislabelled := len(found) == 1 && d.Platform.Architecture != named.Architecture
+		if mislabelled {
+			m.Warnings = append(m.Warnings, fmt.Sprintf("the entry named for %s holds an image for %s", named.Architecture, platform))
+		}
+		switch i := slices.IndexFunc(m.children, func(c ocispec.Descriptor) bool { return ocigraph.Platform(*c.Platform) == platform }); {
+		case i < 0:
+			m.children = append(m.children, d)
+		case !mislabelled:
+			m.children[i] = d
+		}
+	}
+}
+
+// platformsOf returns the manifests that an entry stands for, each with its platform.
+func platformsOf(entry ocispec.Descriptor, read func(string) ([]byte, error)) []ocispec.Descriptor {
+	data, err := read(string(entry.Digest))
+	if err != nil {
+		return nil
+	}
+	links, err := ocigraph.Parse(data)
+	if err != nil {
+		return nil
+	}
+	if links.Config == nil {
+		return slices.DeleteFunc(links.Manifests, func(d ocispec.Descriptor) bool { return d.Platform == nil || d.Platform.OS == "unknown" })
+	}
+	entry.Platform = new(ocispec.Platform)
+	if data, err = read(string(links.Config.Digest)); err != nil || json.Unmarshal(data, entry.Platform) != nil || entry.Platform.Architecture == "" {
+		return nil
+	}
+	entry.Platform.OS = cmp.Or(entry.Platform.OS, "linux")
+	return []ocispec.Descriptor{entry}
+}
+
+// merge makes up the multi-arch index, as KubeKey does when it pushes.
+func (m *Image) merge() (err error) {
+	if len(m.children) == 0 {
+		return nil
+	}
+	slices.SortFunc(m.children, func(a, b ocispec.Descriptor) int {
+		return cmp.Compare(ocigraph.Platform(*a.Platform), ocigraph.Platform(*b.Platform))
+	})
+	m.Platforms = nil
+	for _, child := range m.children {
+		m.Platforms = append(m.Platforms, ocigraph.Platform(*child.Platform))
+	}
+	m.Index, err = json.Marshal(ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageIndex, Manifests: m.children})
+	m.Root = ocispec.Descriptor{MediaType: ocispec.MediaTypeImageIndex, Digest: ocigraph.Digest(m.Index), Size: int64(len(m.Index))}
+	return err
+}

@@ -1,0 +1,136 @@
+package parts
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+)
+
+// Writer writes at any offset, concurrently. Nothing appears under its final name before Commit.
+type Writer struct {
+	path     string
+	partSize int64
+
+	mu    sync.Mutex
+	files []*atomicfile.File
+}
+
+// Create starts the file at path, or its parts if partSize is not 0.
+func Create(path string, partSize int64) (*Writer, error) {
+	w := &Writer{path: path, partSize: partSize}
+	if info, err := os.Stat(w.Name(0)); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", w.Name(0))
+	}
+	_, err := w.file(0)
+	return w, err
+}
+
+// PartSize returns the size of every file but the last.
+func (w *Writer) PartSize() int64 {
+	if w.partSize == 0 {
+		return math.MaxInt64
+	}
+	return w.partSize
+}
+
+// Name returns the final name of a file, counting from 0.
+func (w *Writer) Name(i int) string {
+	if w.partSize == 0 {
+		return w.path
+	}
+	return Name(w.path, i)
+}
+
+// Fits returns an error if this many bytes need too many parts.
+func (w *Writer) Fits(size int64) error {
+	if (size-1)/w.PartSize() >= Max {
+		return fmt.Errorf("parts of %d bytes would be more than %d: choose a larger size", w.partSize, Max)
+	}
+	return nil
+}
+
+func (w *Writer) file(offset int64) (*atomicfile.File, error) {
+	if err := w.Fits(offset + 1); err != nil {
+		return nil, err
+	}
+	i := int(offset / w.PartSize())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.files) <= i {
+		f, err := atomicfile.Create(w.Name(len(w.files)), 0o644)
+		if err != nil {
+			return nil, err
+		}
+		w.files = append(w.files, f)
+	}
+	return w.files[i], nil
+}
+
+func (w *Writer) across(p []byte, offset int64, do func(*os.File, []byte, int64) (int, error)) (int, error) {
+	for done := 0; done < len(p); {
+		at := offset + int64(done)
+		f, err := w.file(at)
+		if err != nil {
+			return done, err
+		}
+		at %= w.PartSize()
+		n, err := do(f.File, p[done:done+int(min(int64(len(p)-done), w.PartSize()-at))], at)
+		if done += n; err != nil {
+			return done, err
+		}
+	}
+	return len(p), nil
+}
+
+// WriteAt implements io.WriterAt.
+func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
+	return w.across(p, offset, (*os.File).WriteAt)
+}
+
+// ReadAt reads back what was written.
+func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
+	return w.across(p, offset, (*os.File).ReadAt)
+}
+
+// Commit publishes the files, and removes those that an earlier run left under the same stem and that would
+// now be taken for them: surplus parts, or the whole file that the parts replace.
+func (w *Writer) Commit() error {
+	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
+	for _, f := range w.files {
+		if err := f.Sync(); err != nil {
+			return err
+		}
+	}
+	for _, f := range w.files {
+		if err := f.Commit(); err != nil {
+			return err
+		}
+	}
+	if w.partSize == 0 {
+		return nil
+	}
+	highest, err := count(w.path)
+	stale := []string{w.path}
+	for i := len(w.files); i < highest; i++ {
+		stale = append(stale, Name(w.path, i))
+	}
+	for _, name := range stale {
+		if info, statErr := os.Lstat(name); statErr == nil && !info.IsDir() {
+			err = errors.Join(err, os.Remove(name))
+		}
+	}
+	return err
+}
+
+// Discard removes whatever was not committed.
+func (w *Writer) Discard() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, f := range w.files {
+		f.Discard()
+	}
+}

@@ -1,0 +1,136 @@
+package artifact
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"kkbundle.dev/kkbundle/artifact/internal/kubekey"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/ocigraph"
+)
+
+// loadKubeKey works out an index for an artifact that has none.
+func (b *Bundle) loadKubeKey(files tarFiles) error {
+	b.kind = KubeKey
+	names := slices.Sorted(maps.Keys(files))
+	if err := checkKubeKeyLayout(names); err != nil {
+		return fault.Invalid.Errorf("%s %w", b.path, err)
+	}
+	if err := b.addUnlisted(files); err != nil {
+		return err
+	}
+	b.index = Index{Generator: "KubeKey", Files: []File{}}
+	for _, it := range b.items {
+		if strings.HasPrefix(it.path, "images/") {
+			continue
+		}
+		f := describePath(it.path)
+		f.Size, f.SHA256 = it.size, it.sha256
+		b.index.Files = append(b.index.Files, f)
+		if f.Component == Repository && !isISO(it.section) {
+			// KubeKey does not check an ISO that it downloads.
+			b.index.Notes = append(b.index.Notes, Note{NoteWarning, f.Path, "it is not an ISO 9660 image; KubeKey may have packed an error page"})
+		}
+	}
+	return b.loadLayoutImages()
+}
+
+// checkKubeKeyLayout refuses what is not an artifact of KubeKey v2.1 to v3.1. Its errors continue the file's name.
+func checkKubeKeyLayout(names []string) error {
+	const instead = "; kkbundle reads those of v2.1 to v3.1: build a bundle from the Manifest instead"
+	known := false
+	for _, name := range names {
+		switch {
+		case path.Dir(name) == "images" && path.Ext(name) == ".tar":
+			return fmt.Errorf("is an artifact of KubeKey v2.0, with a tar file for each image%s", instead)
+		case name == "manifests.yaml" || strings.HasPrefix(name, blobsDir+"sha256:") || strings.HasPrefix(name, "cni/plugins/"):
+			return fmt.Errorf("is an artifact of KubeKey v4%s", instead)
+		case path.Base(name) == "kkbundle.json":
+			return fmt.Errorf("has a bundle inside the folder %s: pack it again from within that folder", path.Dir(name))
+		}
+		known = known || name == ociIndexPath || describePath(name).Component != Other
+	}
+	if !known {
+		return fmt.Errorf("is a tar file, but neither a bundle nor a KubeKey artifact")
+	}
+	return nil
+}
+
+// addUnlisted adds files for which no index gives a hash. A blob's name is its hash; the rest are hashed now.
+func (b *Bundle) addUnlisted(files tarFiles) error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		it := &item{path: name, size: files[name].Size(), owner: b, section: files[name]}
+		b.add(it)
+		if hash, ok := strings.CutPrefix(name, blobsDir+"sha256/"); ok && isSHA256(hash) {
+			it.sha256 = hash
+			continue
+		}
+		group.Go(func() error {
+			sum := sha256.New()
+			_, err := io.Copy(sum, io.NewSectionReader(it.section, 0, it.size))
+			it.sha256 = hex.EncodeToString(sum.Sum(nil))
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("reading %s: %w", b.path, err)
+	}
+	var listing strings.Builder
+	for _, it := range b.items {
+		listing.WriteString(sumLine(it.sha256, it.path) + "\n")
+	}
+	b.id = hashOf([]byte(listing.String()))
+	return nil
+}
+
+// loadLayoutImages fills in the index's images from images/index.json.
+func (b *Bundle) loadLayoutImages() error {
+	b.index.Images = []Image{}
+	if !b.Has(ociIndexPath) {
+		if slices.ContainsFunc(b.items, func(it *item) bool { return strings.HasPrefix(it.path, blobsDir) }) {
+			return b.damaged(fmt.Errorf("%s is missing", ociIndexPath))
+		}
+		return nil
+	}
+	data, err := b.readSmall(ociIndexPath, ocigraph.MaxManifestSize)
+	if err != nil {
+		return err
+	}
+	images, err := kubekey.Images(data, b.ReadManifest)
+	if err != nil {
+		return b.damaged(fmt.Errorf("%s: %w", ociIndexPath, err))
+	}
+	for _, m := range images {
+		b.index.Images = append(b.index.Images, Image{
+			Reference: m.Reference, Digest: string(m.Root.Digest), MediaType: m.Root.MediaType, Size: m.Root.Size,
+			Platforms: append([]string{}, m.Platforms...),
+		})
+		if name := BlobPath(string(m.Root.Digest)); m.Index != nil && !b.Has(name) {
+			b.addBytes(name, m.Index).synthesised = true
+		}
+		for _, warning := range m.Warnings {
+			b.index.Notes = append(b.index.Notes, Note{NoteWarning, m.Reference, warning})
+		}
+	}
+	if slices.ContainsFunc(images, func(m *kubekey.Image) bool { return m.RegistryLost }) {
+		b.index.Notes = append(b.index.Notes, Note{Kind: NoteWarning, Text: "KubeKey before v3.1.2 did not record where images came from, so they are named as if from docker.io"})
+	}
+	return nil
+}
+
+func isISO(r io.ReaderAt) bool {
+	magic := make([]byte, 5)
+	_, err := r.ReadAt(magic, 16*2048+1)
+	return err == nil && string(magic) == "CD001"
+}

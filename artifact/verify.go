@@ -1,0 +1,178 @@
+package artifact
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// VerifyOptions are the choices for Verify.
+type VerifyOptions struct {
+	// Progress, if set, is called from several goroutines with how many bytes of the total were read so far.
+	Progress func(done, total int64)
+}
+
+// Report says what Verify checked in a sound bundle.
+type Report struct {
+	Entries int
+	// Unchecked says what could not be checked, a sentence each.
+	Unchecked []string
+}
+
+// Verify checks all that can be checked, on all cores: of a native bundle every byte, and of every image that
+// its blobs are all there. It lists all damage in one fault.Damaged error.
+func (b *Bundle) Verify(ctx context.Context, options VerifyOptions) (*Report, error) {
+	held := slices.DeleteFunc(slices.Clone(b.items), func(it *item) bool { return it.owner == nil })
+	problems, err := verifyItems(ctx, held, options.Progress)
+	if err != nil {
+		return nil, err
+	}
+	for _, image := range b.index.Images {
+		problems[b] = append(problems[b], b.checkImage(image)...)
+	}
+	if err := b.allDamage(problems); err != nil {
+		return nil, err
+	}
+	return &Report{Entries: len(held), Unchecked: b.unchecked(len(b.items) - len(held))}, nil
+}
+
+// VerifyEntries checks the entries at some paths as Verify does.
+func (b *Bundle) VerifyEntries(ctx context.Context, paths []string) error {
+	var items []*item
+	var absent []error
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		if it, err := b.find(path); err != nil {
+			absent = append(absent, err)
+		} else {
+			items = append(items, it)
+		}
+	}
+	if len(absent) > 0 {
+		return errors.Join(absent...)
+	}
+	problems, err := verifyItems(ctx, items, nil)
+	if err != nil {
+		return err
+	}
+	return b.allDamage(problems)
+}
+
+func (b *Bundle) allDamage(problems map[*Bundle][]error) error {
+	var all []error
+	for owner := b; owner != nil; owner = owner.base {
+		if len(problems[owner]) > 0 {
+			all = append(all, owner.damaged(problems[owner]...))
+		}
+	}
+	return errors.Join(all...)
+}
+
+// verifyItems returns what is wrong with the items, by the bundle that holds them.
+func verifyItems(ctx context.Context, items []*item, progress func(done, total int64)) (map[*Bundle][]error, error) {
+	total, order := int64(0), make([]int, len(items))
+	for i, it := range items {
+		total, order[i] = total+it.sizeOnDisk(), i
+	}
+	// The largest go first, so that none of them is left to keep one core busy at the end.
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(items[j].size, items[i].size) })
+	var done atomic.Int64
+	count := func(n int64) {
+		if progress != nil {
+			progress(min(done.Add(n), total), total)
+		}
+	}
+	results := make([]error, len(items))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, i := range order {
+		group.Go(func() error {
+			results[i] = items[i].verify(ctx, count)
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	problems := map[*Bundle][]error{}
+	for i, it := range items {
+		if results[i] != nil {
+			problems[it.owner] = append(problems[it.owner], results[i])
+		}
+	}
+	return problems, nil
+}
+
+func (it *item) sizeOnDisk() int64 {
+	if it.member != nil && it.member.Deflate != nil {
+		return it.member.Deflate.Size
+	}
+	return it.size
+}
+
+func (it *item) verify(ctx context.Context, count func(int64)) error {
+	if it.member != nil {
+		if err := it.member.Verify(ctx, it.owner.files, count); err != nil {
+			return &damagedEntry{it, err}
+		}
+		return nil
+	}
+	content, buffer := it.open(), make([]byte, min(it.size+1, 256<<10))
+	for ctx.Err() == nil {
+		n, err := content.Read(buffer)
+		if damage, ok := errors.AsType[*damagedEntry](err); ok {
+			return damage
+		} else if err == io.EOF {
+			return nil
+		}
+		count(int64(n))
+	}
+	return ctx.Err()
+}
+
+// checkImage returns what an image lacks.
+func (b *Bundle) checkImage(image Image) []error {
+	graph, err := b.Graph(image)
+	if _, reported := errors.AsType[*damagedEntry](err); reported || errors.Is(err, ErrInBase) {
+		return nil
+	} else if err != nil {
+		return []error{err}
+	}
+	var problems []error
+	for _, blob := range graph.Blobs {
+		path := BlobPath(string(blob.Digest))
+		if it := b.byPath[path]; it == nil {
+			problems = append(problems, fmt.Errorf("image %s: its blob %s is missing", image.Reference, path))
+		} else if it.size != blob.Size {
+			problems = append(problems, fmt.Errorf("image %s: its blob %s has %d bytes and should have %d", image.Reference, path, it.size, blob.Size))
+		}
+	}
+	return problems
+}
+
+func (b *Bundle) unchecked(leftToBase int) []string {
+	var sentences []string
+	switch {
+	case b.kind == KubeKey && len(b.index.Files) > 0:
+		sentences = append(sentences, "KubeKey records no hashes for binaries and ISOs ("+counted(len(b.index.Files), "file")+
+			" here), so one that was wrong before it was packed cannot be told")
+		fallthrough
+	case b.kind == KubeKey:
+		sentences = append(sentences, "KubeKey records no list of contents, so a file or image that was never packed cannot be told: use verify -f")
+	case (b.kind == Gunzipped || b.kind == Repacked) && !b.signature.Verified:
+		sentences = append(sentences, "a "+string(b.kind)+" has lost the footer that holds the hash of kkbundle.json, so the index itself is unchecked")
+	}
+	if leftToBase > 0 {
+		sentences = append(sentences, fmt.Sprintf("%d of its entries are left to %s: give that with --base", leftToBase, b.wantedBase()))
+	}
+	if b.signature.KeyID != "" && !b.signature.Verified {
+		sentences = append(sentences, "its signature, which claims to be from key "+b.signature.KeyID+": give the key with --pubkey")
+	}
+	return sentences
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
+)
+
+// bundleFlags are the flags of every command that reads a bundle.
+type bundleFlags struct {
+	path      string
+	workDir   string
+	publicKey string
+	bases     []string
+}
+
+func addBundleFlags(cmd *cobra.Command) *bundleFlags {
+	f := new(bundleFlags)
+	cmd.Flags().StringVarP(&f.path, "artifact", "a", "bundle.tar.gz", "the bundle, its first part, or a KubeKey artifact, as a `FILE`")
+	cmd.Flags().StringVar(&f.publicKey, "pubkey", "", "refuse a bundle that is not signed by this minisign `KEY`, given as a file or as text")
+	cmd.Flags().StringArrayVar(&f.bases, "base", nil, "the `BUNDLE` that a delta was built against; repeat it for a chain of deltas")
+	addWorkDirFlag(cmd, &f.workDir)
+	return f
+}
+
+func addWorkDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "work-dir", "", "the `DIR` to gunzip a KubeKey artifact or a repacked bundle in (default $TMPDIR or /var/tmp)")
+}
+
+// open opens the bundle. The caller must close it.
+func (f *bundleFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
+	// A script's unset variable must not turn the check off.
+	if cmd.Flags().Changed("pubkey") && f.publicKey == "" {
+		return nil, fault.Invalid.Errorf("--pubkey is empty")
+	}
+	options := artifact.OpenOptions{WorkDir: f.workDir, PublicKey: f.publicKey, Spooling: func(path, dir string) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s cannot be read in place: gunzipping it in %s\n", path, dir)
+	}}
+	if len(f.bases) > 0 {
+		options.Base, options.OlderBases = f.bases[0], f.bases[1:]
+	}
+	b, err := artifact.Open(f.path, options)
+	if err == nil && len(f.bases) > 0 && b.Index().Base == nil {
+		fmt.Fprintf(cmd.ErrOrStderr(), "note: --base has no effect: %s is not a delta\n", f.path)
+	}
+	return b, err
+}

@@ -1,0 +1,13 @@
+package diskspace
+
+import "golang.org/x/sys/windows"
+
+// Free returns the bytes that this user can still write below dir, and whether that is known.
+func Free(dir string) (int64, bool) {
+	name, err := windows.UTF16PtrFromString(dir)
+	var free uint64
+	if err != nil || windows.GetDiskFreeSpaceEx(name, &free, nil, nil) != nil {
+		return 0, false
+	}
+	return int64(free), true
+}
