@@ -17,8 +17,6 @@ type Release struct {
 	URL string
 	// Checksums are the URLs at which a checksum file for it may be, best first.
 	Checksums []string
-	// Member is the file to take out of the archive at URL, if the archive itself is not wanted.
-	Member string
 }
 
 // maker describes a component's downloads. In the patterns, {v} is the version with a "v" and {n} without,
@@ -127,12 +125,12 @@ func Locate(component, version, arch string, zone Zone) (Release, error) {
 
 // Helm returns where helm is published for any system, which build needs in order to render charts.
 func Helm(version, goos, arch string) Release {
-	platform, suffix, program := goos+"-"+arch, ".tar.gz", "helm"
+	suffix := ".tar.gz"
 	if goos == "windows" {
-		suffix, program = ".zip", "helm.exe"
+		suffix = ".zip"
 	}
-	url := expander(version, arch, "").Replace("https://get.helm.sh/helm-{v}-") + platform + suffix
-	return Release{URL: url, Checksums: []string{url + ".sha256", url + ".sha256sum"}, Member: platform + "/" + program}
+	url := expander(version, arch, "").Replace("https://get.helm.sh/helm-{v}-") + goos + "-" + arch + suffix
+	return Release{URL: url, Checksums: []string{url + ".sha256", url + ".sha256sum"}}
 }
 
 func expander(version, arch, file string) *strings.Replacer {

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 )
@@ -31,8 +32,9 @@ type Client struct {
 
 // NewClient returns a Client that honours the proxy variables.
 func NewClient(mirrors Mirrors, patience Patience) *Client {
+	transport := Tune(&http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute})
 	return &Client{
-		http:     &http.Client{Transport: patience.Wrap(NewTransport()), CheckRedirect: checkRedirect},
+		http:     &http.Client{Transport: patience.Wrap(transport), CheckRedirect: checkRedirect},
 		mirrors:  mirrors,
 		patience: patience,
 	}

@@ -133,7 +133,7 @@ func TestLocate(t *testing.T) {
 			t.Errorf("%s %s: %+v, %v", tc.component, tc.version, got, err)
 		}
 	}
-	if got := Helm("v3.19.0", "windows", "amd64"); got.URL != "https://get.helm.sh/helm-v3.19.0-windows-amd64.zip" || got.Member != "windows-amd64/helm.exe" {
+	if got := Helm("v3.19.0", "windows", "amd64"); got.URL != "https://get.helm.sh/helm-v3.19.0-windows-amd64.zip" {
 		t.Errorf("%+v", got)
 	}
 }

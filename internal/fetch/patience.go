@@ -65,18 +65,12 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// NewTransport returns the transport for downloads and image pulls.
-func NewTransport() *http.Transport {
-	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-		MaxConnsPerHost:     MaxConnsPerHost,
-		MaxIdleConnsPerHost: MaxConnsPerHost,
-		IdleConnTimeout:     90 * time.Second,
-		DisableCompression:  true, // Or a .tar.gz sent with Content-Encoding: gzip would arrive unpacked.
-		Protocols:           new(http.Protocols),
-	}
+// Tune readies a transport for parallel downloads, and returns it.
+func Tune(t *http.Transport) *http.Transport {
+	t.MaxConnsPerHost, t.MaxIdleConnsPerHost = MaxConnsPerHost, MaxConnsPerHost
+	t.DisableCompression = true // Or a .tar.gz sent with Content-Encoding: gzip would arrive unpacked.
 	// HTTP/2 would put all transfers on one connection, and slow links limit each connection.
+	t.Protocols = new(http.Protocols)
 	t.Protocols.SetHTTP1(true)
 	return t
 }
