@@ -4,7 +4,6 @@ package fetch
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -22,12 +21,8 @@ func tryLock(f *os.File, exclusive bool) (bool, error) {
 	return err == nil, err
 }
 
-// FreeSpace returns a name for the volume that holds dir, and the bytes that this user can still write there.
-func FreeSpace(dir string) (volume string, free int64, err error) {
-	var info unix.Stat_t
-	var fs unix.Statfs_t
-	if err := errors.Join(unix.Stat(dir, &info), unix.Statfs(dir, &fs)); err != nil {
-		return "", 0, err
-	}
-	return fmt.Sprint(info.Dev), int64(fs.Bavail) * int64(fs.Bsize), nil //nolint:unconvert // The types differ between systems.
+// SharesVolume reports whether dir draws on the same free space as the cache.
+func (c *Cache) SharesVolume(dir string) bool {
+	var ours, theirs unix.Stat_t
+	return unix.Stat(c.dir, &ours) == nil && unix.Stat(dir, &theirs) == nil && ours.Dev == theirs.Dev
 }

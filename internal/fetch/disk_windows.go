@@ -20,16 +20,9 @@ func tryLock(f *os.File, exclusive bool) (bool, error) {
 	return err == nil, err
 }
 
-// FreeSpace returns a name for the volume that holds dir, and the bytes that this user can still write there.
-func FreeSpace(dir string) (volume string, free int64, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
-		return "", 0, err
-	}
-	name, err := windows.UTF16PtrFromString(dir)
-	if err != nil {
-		return "", 0, err
-	}
-	var available uint64
-	err = windows.GetDiskFreeSpaceEx(name, &available, nil, nil)
-	return filepath.VolumeName(dir), int64(available), err
+// SharesVolume reports whether dir draws on the same free space as the cache.
+func (c *Cache) SharesVolume(dir string) bool {
+	ours, _ := filepath.Abs(c.dir)
+	theirs, _ := filepath.Abs(dir)
+	return filepath.VolumeName(ours) == filepath.VolumeName(theirs)
 }

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/builder"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/progress"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+func init() {
+	register("", newBuildCommand)
+	register("artifact", newArtifactExportCommand)
+}
+
+type buildFlags struct {
+	builder.Options
+	manifest, cluster    string
+	mirrors              []string
+	noCache              bool
+	signKey, base, split string
+}
+
+func newBuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "build -m MANIFEST",
+		Short: "Fetch all that a Manifest lists into one bundle",
+		Long: `Fetch all that a Manifest lists, and all that a cluster needs besides, into one bundle.
+
+Every file and image is looked up first, and all problems are reported together before the
+large downloads. Downloads are checked, cached and resumed, so after a failure just run it again.
+With -f, the Cluster's addons and their images are packed too, and the bundle is checked against it.
+
+KKZONE=cn uses KubeKey's mirrors in China. HTTPS_PROXY, HTTP_PROXY and NO_PROXY are honoured.`,
+		Example: `  kkbundle build -m manifest.yaml -f cluster.yaml
+  kkbundle build -m manifest.yaml --dry-run
+  kkbundle build -m manifest.yaml --mirror docker.io=mirror.example.com --mirror https://github.com=https://files.example.com/github
+  kkbundle build -m manifest.yaml --lock manifest.lock --sign-key kkbundle.key
+  kkbundle build -m manifest.yaml --base last.tar.gz --split 4GB -o update.tar.gz`,
+	}
+	return acceptKubeKeyFlags(withBuildFlags(cmd, "bundle.tar.gz"))
+}
+
+func newArtifactExportCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "export -m MANIFEST", Short: "The same as build, with KubeKey's default output name"}
+	return acceptKubeKeyFlags(withBuildFlags(cmd, "kubekey-artifact.tar.gz"),
+		idleFlag{name: "image-start-index", takesValue: true, why: "a build resumes from its cache by itself"},
+		idleFlag{name: "image-transport", takesValue: true, why: "images always come from their registries, never from a Docker daemon"},
+		idleFlag{name: "skip-remove-artifact", why: "downloads stay in the cache; see kkbundle cache list"},
+	)
+}
+
+func withBuildFlags(cmd *cobra.Command, defaultOutput string) *cobra.Command {
+	var f buildFlags
+	flags := cmd.Flags()
+	flags.StringVarP(&f.manifest, "manifest", "m", "", "the Manifest `FILE`")
+	flags.StringVarP(&f.cluster, "filename", "f", "", "a Cluster `FILE`, whose addons to pack and whose needs to check")
+	flags.StringVarP(&f.Output, "output", "o", defaultOutput, "the `FILE` to write")
+	flags.BoolVar(&f.DryRun, "dry-run", false, "print the contents and the total size, and write no bundle")
+	flags.StringArrayVar(&f.mirrors, "mirror", nil, "replace a prefix of URLs or image names, as `FROM=TO` (repeatable)")
+	flags.StringVar(&f.CacheDir, "cache-dir", "", cacheDirUsage)
+	flags.BoolVar(&f.noCache, "no-cache", false, "write downloads only into the bundle")
+	flags.StringArrayVar(&f.Reuse, "reuse", nil, "take what can be checked from an earlier bundle or KubeKey artifact, `OLD` (repeatable)")
+	flags.StringVar(&f.WorkDir, "work-dir", "", "the `DIR` to spool a KubeKey artifact to")
+	flags.StringVar(&f.Lock, "lock", "", "honour this lock `FILE`, or write it if there is none")
+	flags.BoolVar(&f.UpdateLock, "update-lock", false, "resolve everything anew, and rewrite the lock")
+	flags.StringArrayVar(&f.Installers, "installer", nil, "a static Linux build of this release to embed, `FILE` (repeatable)")
+	flags.BoolVar(&f.AllowMissingPlatforms, "allow-missing-platforms", false, "carry an image that lacks some of the architectures")
+	flags.BoolVar(&f.WithSignatures, "with-signatures", false, "carry the images' cosign tags and OCI referrers")
+	flags.BoolVar(&f.LocalStorage, "with-local-storage", false, "with -f, add the images of OpenEBS local storage")
+	flags.StringVar(&f.signKey, "sign-key", "", "sign the bundle with this minisign secret key `FILE`")
+	flags.StringVar(&f.base, "base", "", "leave out all that `OLD` has: a bundle, or its kkbundle.json")
+	flags.StringVar(&f.split, "split", "", "write parts of this `SIZE`, such as 4GB")
+	_ = cmd.MarkFlagRequired("manifest")
+	cmd.MarkFlagsMutuallyExclusive("cache-dir", "no-cache")
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
+	return cmd
+}
+
+func (f *buildFlags) run(cmd *cobra.Command) error {
+	if err := errors.Join(f.readFiles(cmd), f.readSettings()); err != nil {
+		return fault.Invalid.Wrap(err)
+	}
+	if err := f.readWriterOptions(cmd); err != nil {
+		return err
+	}
+	f.Progress = progress.New(cmd.ErrOrStderr())
+	report, err := builder.Build(cmd.Context(), f.Options)
+	f.Progress.Close()
+	if err != nil && cmd.Context().Err() != nil {
+		if f.noCache {
+			return errors.New("interrupted; no bundle was written")
+		}
+		return errors.New("interrupted; no bundle was written. Run the same command to go on from the cache")
+	} else if err != nil {
+		return err
+	}
+	return f.printReport(cmd.OutOrStdout(), report)
+}
+
+func (f *buildFlags) readFiles(cmd *cobra.Command) error {
+	var warnings, clusterWarnings []manifest.Problem
+	var err, clusterErr error
+	f.Manifest, warnings, err = manifest.LoadManifest(f.manifest)
+	if f.cluster != "" {
+		f.Cluster, clusterWarnings, clusterErr = manifest.LoadCluster(f.cluster, manifest.ClusterOptions{Offsite: true})
+	}
+	for _, warning := range append(warnings, clusterWarnings...) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
+	}
+	return errors.Join(err, clusterErr)
+}
+
+func (f *buildFlags) readSettings() (err error) {
+	f.Zone = fetch.Zone(os.Getenv("KKZONE"))
+	if path, err := os.Executable(); err == nil {
+		f.Executable, _ = filepath.EvalSymlinks(path)
+	}
+	f.Mirrors, err = fetch.ParseMirrors(f.mirrors)
+	faults := []error{err}
+	if !f.noCache {
+		f.CacheDir, err = chooseCacheDir(f.CacheDir)
+		faults = append(faults, err)
+	}
+	if f.split != "" {
+		if f.Writer.SplitSize, err = artifact.ParseSize(f.split); err != nil {
+			faults = append(faults, fmt.Errorf("--split: %w", err))
+		}
+	}
+	if f.UpdateLock && f.Lock == "" {
+		faults = append(faults, errors.New("--update-lock needs --lock FILE"))
+	}
+	if f.LocalStorage && f.cluster == "" {
+		faults = append(faults, errors.New("--with-local-storage needs -f; without it, list the OpenEBS images in the Manifest"))
+	}
+	return errors.Join(faults...)
+}
+
+func (f *buildFlags) readWriterOptions(cmd *cobra.Command) (err error) {
+	if f.base != "" {
+		if f.Writer.Base, err = artifact.LoadInventoryIn(f.base, f.WorkDir); err != nil {
+			return fmt.Errorf("--base: %w", err)
+		}
+		f.BasePath = f.base
+	}
+	if f.signKey != "" && !f.DryRun {
+		f.Writer.SignKey, err = artifact.LoadPrivateKey(f.signKey, func() (string, error) { return os.Getenv("KKBUNDLE_KEY_PASSWORD"), nil })
+	}
+	return err
+}

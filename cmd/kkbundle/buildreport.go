@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/builder"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+// fat32Limit is the largest file that FAT32, the format of most USB sticks, can hold.
+const fat32Limit = 1<<32 - 1
+
+func (f *buildFlags) printReport(out io.Writer, report *builder.Report) error {
+	w := bufio.NewWriter(out)
+	if f.DryRun {
+		printBuildContents(w, report)
+	}
+	printBuildNotes(w, report)
+	size := report.Size
+	if result := report.Result; result == nil {
+		fmt.Fprintf(w, "total: %s before programs are compressed, of which %s to download\n", progress.Size(size), progress.Size(report.Download))
+		if slices.ContainsFunc(report.Files, func(file artifact.File) bool { return file.Size < 0 }) {
+			fmt.Fprintln(w, "the total leaves out the files whose servers give no size")
+		}
+	} else {
+		size = result.Size
+		fmt.Fprintf(w, "wrote %s (%s): %s\n", strings.Join(result.Paths, ", "), progress.Size(size), result.Index.Contents())
+		if f.base != "" {
+			fmt.Fprintf(w, "it leaves out %s that %s has\n", progress.Size(result.LeftToBase), f.base)
+		}
+	}
+	if split := f.Writer.SplitSize; size > fat32Limit && (split == 0 || split > fat32Limit) {
+		fmt.Fprintln(w, "FAT32 cannot hold a file of 4 GiB or more: use an exFAT drive, or build with --split 4GB")
+	}
+	if report.Result != nil {
+		fmt.Fprintf(w, "\n%s", f.farSide(report))
+	}
+	return w.Flush()
+}
+
+func printBuildContents(w io.Writer, report *builder.Report) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "FILE\tSIZE\tFROM")
+	for _, file := range report.Files {
+		size, from := "unknown", file.Source
+		if file.Size >= 0 {
+			size = progress.Size(file.Size)
+		}
+		if from == "" {
+			from = "this machine"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\n", file.Path, size, from)
+	}
+	if len(report.Images) > 0 {
+		fmt.Fprintln(table, "\nIMAGE\tSIZE\tPLATFORMS")
+	}
+	for _, image := range report.Images {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", image.Reference, progress.Size(image.Layers), strings.Join(image.Platforms, ", "))
+	}
+	fmt.Fprintln(table)
+	_ = table.Flush()
+}
+
+func printBuildNotes(w io.Writer, report *builder.Report) {
+	for _, section := range []struct {
+		kind  artifact.NoteKind
+		title string
+		extra []string
+	}{
+		{artifact.NoteAdded, "added, since the Manifest lacks them", nil},
+		{artifact.NoteWarning, "warnings", nil},
+		{artifact.NoteUnchecked, "not checked", report.Gaps},
+	} {
+		var lines []string
+		for _, note := range report.Notes {
+			if note.Kind == section.kind {
+				lines = append(lines, strings.TrimPrefix(note.Subject+": "+note.Text, ": "))
+			}
+		}
+		if lines = append(lines, section.extra...); len(lines) > 0 {
+			fmt.Fprintf(w, "%s:\n  %s\n\n", section.title, strings.Join(lines, "\n  "))
+		}
+	}
+}
+
+// farSide returns what to carry and what to run. The commands are joined with &&, because tar
+// leaves a damaged program behind when it fails.
+func (f *buildFlags) farSide(report *builder.Report) string {
+	first := buildShellWord(filepath.Base(report.Result.Paths[0]))
+	carry, source := first, "tar -xzf "+first
+	if f.Writer.SplitSize > 0 {
+		parts := buildShellWord(filepath.Base(f.Output)) + ".[0-9]*"
+		carry, source = "all the parts", "cat "+parts+" | tar -xzf -"
+	}
+	var arches []string
+	for _, file := range report.Result.Index.FilesOf(artifact.Installer) {
+		arches = append(arches, file.Arch)
+	}
+	program, steps := "kkbundle", []string(nil)
+	if len(arches) > 0 {
+		program = artifact.FilePath(artifact.Installer, "", arches[0])
+		steps = append(steps, source+" --occurrence=1 "+program)
+	}
+	bundle, cluster := " -a "+first, " -f cluster.yaml"
+	if f.base != "" && filepath.Ext(f.base) != ".json" {
+		bundle += " --base " + buildShellWord(filepath.Base(f.base))
+	}
+	if f.cluster != "" {
+		cluster = " -f " + buildShellWord(filepath.Base(f.cluster))
+		carry += ", with the Cluster file and the values files and hook materials beside it,"
+	}
+	var remarks string
+	if f.Writer.SignKey != nil {
+		bundle += " --pubkey kkbundle.pub"
+		remarks += "kkbundle.pub is the public key; it should reach the far side by another way than the bundle\n"
+	}
+	steps = append(steps, program+" verify"+bundle)
+	if len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0 {
+		steps = append(steps, program+" install"+bundle+cluster)
+	} else if len(report.Images) > 0 {
+		steps = append(steps, program+" push"+bundle+" --to REGISTRY")
+	}
+	if len(arches) > 1 {
+		remarks += fmt.Sprintf("on an %s machine, write linux-%[1]s for linux-%s\n", arches[1], arches[0])
+	}
+	return fmt.Sprintf("carry %s across, and run there:\n  %s\n%s", carry, strings.Join(steps, " &&\n  "), remarks)
+}
+
+var buildPlainWord = regexp.MustCompile(`^[\w.+@%,=:/-]+$`)
+
+func buildShellWord(s string) string {
+	if buildPlainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

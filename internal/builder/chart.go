@@ -1,0 +1,228 @@
+package builder
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// maxChartSize bounds a chart, packed and unpacked. Helm itself cannot store a release much over 1 MiB compressed.
+const maxChartSize = 32 << 20
+
+// chartRequest is a chart to carry. It comes from path, or else url, or else repo.
+type chartRequest struct {
+	// owner is the addon's name or, for a Manifest's chart, whatever names it in messages.
+	owner   string
+	isAddon bool
+
+	name, version           string
+	repo, url, path, sha256 string
+
+	namespace, valuesFile string
+	values                []string
+}
+
+func newChartRequest(chart manifest.Chart, resolve func(string) string) chartRequest {
+	req := chartRequest{name: chart.Name, version: chart.Version, repo: chart.Repo, valuesFile: resolve(chart.ValuesFile), values: chart.Values}
+	switch {
+	case fetch.IsURL(chart.Name):
+		req.url = chart.Name
+	case strings.HasPrefix(chart.Name, ociScheme):
+		req.repo, req.name = path.Split(chart.Name)
+	case chart.Repo == "":
+		req.path = resolve(filepath.Join(chart.Path, chart.Name))
+	}
+	return req
+}
+
+func (b *builder) resolveChart(ctx context.Context, req chartRequest, getHelm func() (*helm, error)) (*item, error) {
+	it, err := b.locateChart(ctx, req, getHelm)
+	if err != nil {
+		return nil, err
+	}
+	archive, err := b.read(ctx, it, maxChartSize)
+	if err != nil {
+		return nil, err
+	}
+	name, version, err := describeChart(archive)
+	if err != nil {
+		return nil, &problem{kind: "bad chart", detail: it.source.Name + ": " + err.Error(), fix: "name a chart's folder, or an archive made by helm package"}
+	}
+	if req.repo != "" {
+		name = req.name
+	}
+	if !req.isAddon {
+		req.owner = name
+	}
+	it.file.Path, it.file.Component, it.file.Name, it.file.Version = needs.ChartPath(req.owner, name, version), artifact.Chart, req.owner, version
+
+	values, err := b.chartValues(req, it.file.Path)
+	if err != nil {
+		return nil, &problem{kind: "bad values", detail: err.Error(), fix: "correct the chart's values or valuesFile"}
+	}
+	helm, err := getHelm()
+	if err != nil {
+		return nil, err
+	}
+	for _, kubernetes := range b.renderVersions(req) {
+		rendered, err := helm.template(ctx, req, archive, values, kubernetes)
+		var images []string
+		if err == nil {
+			images, err = imagesIn(rendered)
+		}
+		if err != nil {
+			return nil, &problem{kind: "does not render", detail: err.Error(), fix: "give the chart the values it needs, or use a version that suits this Kubernetes"}
+		}
+		it.file.Images = append(it.file.Images, images...)
+	}
+	slices.Sort(it.file.Images)
+	it.file.Images = slices.Compact(it.file.Images)
+	return it, nil
+}
+
+// locateChart returns an item whose file has no name yet: that is inside the chart.
+func (b *builder) locateChart(ctx context.Context, req chartRequest, getHelm func() (*helm, error)) (*item, error) {
+	if info, err := os.Stat(req.path); err == nil && info.IsDir() {
+		helm, err := getHelm()
+		if err != nil {
+			return nil, err
+		}
+		archive, err := helm.pack(ctx, req.path)
+		if err == nil {
+			archive, err = b.repack(archive, req)
+		}
+		if err != nil {
+			return nil, &problem{kind: "bad chart", detail: err.Error(), fix: "correct the chart; helm dependency build fetches what it depends on"}
+		}
+		return newItem(artifact.File{}, memorySource(req.path, archive), ""), nil
+	}
+	switch {
+	case req.path != "" || req.url != "":
+		return b.resolveFile(ctx, request{file: artifact.File{Path: "chart"}, url: req.url, localPath: req.path, sha256: req.sha256})
+	case strings.HasPrefix(req.repo, ociScheme):
+		return b.locateOCIChart(ctx, req)
+	}
+	return b.locateRepoChart(ctx, req)
+}
+
+func (b *builder) chartValues(req chartRequest, subject string) ([]byte, error) {
+	var file []byte
+	if req.valuesFile != "" {
+		var err error
+		if file, err = needs.ReadLocalYAML(req.valuesFile); errors.Is(err, fs.ErrNotExist) {
+			// It often holds passwords, and has to stay at the site.
+			b.note(artifact.NoteUnchecked, subject, "its values file %s was absent, so images that those values choose may be missing", filepath.Base(req.valuesFile))
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return kubeyaml.ChartValues(file, req.values)
+}
+
+// renderVersions returns the releases of Kubernetes that a chart may meet. An empty one leaves the choice to helm.
+func (b *builder) renderVersions(req chartRequest) []string {
+	if req.isAddon && b.Cluster.Spec.Kubernetes.Version != "" {
+		return []string{b.Cluster.Spec.Kubernetes.Version}
+	}
+	var versions []string
+	for _, p := range b.programs() {
+		if p.component == artifact.Kubeadm {
+			versions = append(versions, p.source.Version)
+		}
+	}
+	if versions == nil {
+		return []string{""}
+	}
+	return versions
+}
+
+// chartFiles returns a chart archive's files by their paths.
+func chartFiles(archive []byte) (map[string][]byte, error) {
+	inflated, err := gzip.NewReader(bytes.NewReader(archive))
+	if err != nil {
+		return nil, errors.New("it is not a gzip-compressed archive")
+	}
+	files, room := map[string][]byte{}, int64(maxChartSize)
+	for r := tar.NewReader(inflated); ; {
+		header, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return files, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if room -= 512 + header.Size; room < 0 || header.Size > maxChartSize {
+			return nil, fmt.Errorf("it unpacks to more than %d MiB", maxChartSize>>20)
+		}
+		if header.Typeflag == tar.TypeReg {
+			if files[path.Clean(header.Name)], err = io.ReadAll(r); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func describeChart(archive []byte) (name, version string, err error) {
+	files, err := chartFiles(archive)
+	if err != nil {
+		return "", "", err
+	}
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		if _, rest, _ := strings.Cut(file, "/"); rest == "Chart.yaml" {
+			var chart struct{ Name, Version string }
+			if err := yaml.Unmarshal(files[file], &chart); err != nil || chart.Name == "" || chart.Version == "" {
+				return "", "", cmp.Or(err, errors.New("its Chart.yaml lacks a name or a version"))
+			}
+			return chart.Name, chart.Version, nil
+		}
+	}
+	return "", "", errors.New("it has no Chart.yaml")
+}
+
+// repack takes the clock out of what helm packaged, and any values file that lay in the chart's folder.
+func (b *builder) repack(archive []byte, req chartRequest) ([]byte, error) {
+	files, err := chartFiles(archive)
+	if err != nil {
+		return nil, err
+	}
+	all, _ := b.addonRequests()
+	var packed bytes.Buffer
+	deflated := gzip.NewWriter(&packed)
+	w := tar.NewWriter(deflated)
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		_, inner, _ := strings.Cut(file, "/")
+		if slices.ContainsFunc(all, func(r chartRequest) bool { return sameFile(r.valuesFile, filepath.Join(req.path, inner)) }) {
+			if inner != "values.yaml" {
+				continue
+			}
+			b.Progress.Printf("warning: chart %s: its valuesFile is the chart's own values.yaml, which is packed; keep passwords in another file", req.owner)
+		}
+		if err := w.WriteHeader(&tar.Header{Name: file, Mode: 0o644, Size: int64(len(files[file]))}); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(files[file]); err != nil {
+			return nil, err
+		}
+	}
+	err = errors.Join(w.Close(), deflated.Close())
+	return packed.Bytes(), err
+}

@@ -1,0 +1,175 @@
+package builder
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+	"go.yaml.in/yaml/v4"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+)
+
+const (
+	ociScheme      = "oci://"
+	chartLayerType = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+	// maxChartEntries bounds what a repository's index says of one chart, and maxChartIndex all of it.
+	maxChartEntries = 4 << 20
+	maxChartIndex   = 512 << 20
+)
+
+func (b *builder) locateOCIChart(ctx context.Context, req chartRequest) (*item, error) {
+	if _, err := semver.StrictNewVersion(strings.TrimPrefix(req.version, "v")); err != nil {
+		return nil, &problem{kind: "no version", detail: "a chart from an OCI registry needs an exact version", fix: "give the chart's version, such as 1.2.3"}
+	}
+	repository := strings.TrimSuffix(strings.TrimPrefix(req.repo, ociScheme), "/") + "/" + req.name
+	// A tag cannot hold the "+" of a version, so helm writes "_".
+	reference := repository + ":" + strings.ReplaceAll(req.version, "+", "_")
+	image, err := b.resolveImage(ctx, reference, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, layer := range image.Blobs {
+		if layer.MediaType != chartLayerType {
+			continue
+		}
+		if req.sha256 != "" && req.sha256 != layer.Digest.Encoded() {
+			return nil, fmt.Errorf("%s: %w", reference, &fetch.MismatchError{What: "SHA-256", Got: layer.Digest.Encoded(), Want: req.sha256})
+		}
+		return b.layerItem(artifact.File{Source: ociScheme + reference}, image, layer), nil
+	}
+	return nil, &problem{kind: "bad chart", detail: reference + " is not a chart", fix: "check the chart's repo and name"}
+}
+
+func (b *builder) locateRepoChart(ctx context.Context, req chartRequest) (*item, error) {
+	index, err := url.Parse(req.repo)
+	if err != nil {
+		return nil, errors.New("its repo is not a valid URL")
+	}
+	index = index.JoinPath("index.yaml")
+	pin := chartPin{Repo: fetch.Public(req.repo), Name: req.name, Wanted: req.version}
+	same := func(p chartPin) bool { return p.Repo == pin.Repo && p.Name == pin.Name && p.Wanted == pin.Wanted }
+	link := ""
+	if locked, ok := lookup(b.lock, &b.lock.Charts, same); ok {
+		pin, link = locked, locked.URL
+	} else {
+		release, err := b.findChart(ctx, index.String(), req)
+		if err != nil {
+			return nil, err
+		}
+		pin.Version, link = release.Version, release.URLs[0]
+		if sum := strings.TrimPrefix(release.Digest, "sha256:"); fetch.IsSHA256(sum) {
+			pin.SHA256 = sum
+		}
+	}
+	location, err := index.Parse(link)
+	if err != nil {
+		return nil, fmt.Errorf("%s gives it a malformed URL", fetch.Public(index.String()))
+	}
+	if location.Scheme+"://" == ociScheme { // Some repositories keep only their index, and the charts in a registry.
+		repository, _, _ := strings.Cut(location.Path, ":")
+		at := strings.LastIndexByte(repository, '/') + 1
+		req.repo, req.name, req.version = ociScheme+location.Host+repository[:at], repository[at:], pin.Version
+		pin.URL = fetch.Public(location.String())
+		replace(b.lock, &b.lock.Charts, pin, same)
+		return b.locateOCIChart(ctx, req)
+	}
+	if location.Host == index.Host && location.Scheme == index.Scheme {
+		location.User, location.RawQuery = index.User, cmp.Or(location.RawQuery, index.RawQuery)
+	}
+	pin.URL = fetch.Public(location.String())
+	replace(b.lock, &b.lock.Charts, pin, same)
+	return b.resolveFile(ctx, request{file: artifact.File{Path: "chart"}, url: location.String(), sha256: req.sha256, published: pin.SHA256})
+}
+
+type chartRelease struct {
+	Version string   `json:"version" yaml:"version"`
+	URLs    []string `json:"urls"    yaml:"urls"`
+	Digest  string   `json:"digest"  yaml:"digest"`
+}
+
+func (b *builder) findChart(ctx context.Context, indexURL string, req chartRequest) (chartRelease, error) {
+	var releases []chartRelease
+	_, err := fetch.NewStore(nil, b.Patience, b.Progress).Pour(ctx, b.client.Source(indexURL), func(r io.Reader) (err error) {
+		releases, err = readChartIndex(io.LimitReader(r, maxChartIndex), req.name)
+		return err
+	})
+	if err != nil {
+		return chartRelease{}, err
+	}
+	if len(releases) == 0 {
+		return chartRelease{}, &problem{kind: "not found", detail: fetch.Public(req.repo) + " has no chart " + req.name, fix: "check the chart's name and version"}
+	}
+	release, ok := chooseRelease(releases, req.version)
+	if !ok {
+		detail := fmt.Sprintf("%s has no version %s of %s; the first it lists is %s", fetch.Public(req.repo), cmp.Or(req.version, "that is stable"), req.name, releases[0].Version)
+		return release, &problem{kind: "not found", detail: detail, fix: "check the chart's name and version"}
+	}
+	return release, nil
+}
+
+// chooseRelease follows helm: the exact version, else the highest in the range, which by default is all stable ones.
+func chooseRelease(releases []chartRelease, wanted string) (best chartRelease, ok bool) {
+	constraint, _ := semver.NewConstraint(cmp.Or(wanted, "*"))
+	var highest *semver.Version
+	for _, release := range releases {
+		if len(release.URLs) == 0 {
+			continue
+		}
+		if wanted != "" && release.Version == wanted {
+			return release, true
+		}
+		version, err := semver.NewVersion(release.Version)
+		if err == nil && constraint != nil && constraint.Check(version) && (highest == nil || version.GreaterThan(highest)) {
+			best, highest = release, version
+		}
+	}
+	return best, highest != nil
+}
+
+// readChartIndex returns one chart's releases. Large repositories have indexes of tens of megabytes,
+// which would take gigabytes as a YAML tree, so only that chart's lines are parsed.
+func readChartIndex(r io.Reader, name string) ([]chartRelease, error) {
+	buffered := bufio.NewReader(r)
+	if start, _ := buffered.Peek(64); bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
+		var index struct{ Entries map[string][]chartRelease }
+		err := json.NewDecoder(io.LimitReader(buffered, maxChartSize)).Decode(&index)
+		return index.Entries[name], err
+	}
+	var section []byte
+	inEntries, inChart, chartIndent := false, false, 0
+	lines := bufio.NewScanner(buffered)
+	lines.Buffer(nil, maxChartEntries)
+	for lines.Scan() {
+		line := lines.Bytes()
+		text := bytes.TrimLeft(line, " ")
+		switch indent := len(line) - len(text); {
+		case len(text) == 0 || text[0] == '#':
+		case indent == 0:
+			inEntries, inChart = bytes.HasPrefix(text, []byte("entries:")), false
+		case inEntries && (chartIndent == 0 || indent == chartIndent && text[0] != '-'):
+			key, _, _ := bytes.Cut(text, []byte(":"))
+			inChart, chartIndent = string(bytes.Trim(key, `"'`)) == name, indent
+		}
+		if inChart {
+			if section = append(append(section, line...), '\n'); len(section) > maxChartEntries {
+				return nil, fmt.Errorf("the entries for %s are larger than the limit of %d MiB", name, maxChartEntries>>20)
+			}
+		}
+	}
+	var entries map[string][]chartRelease
+	if err := lines.Err(); err != nil || section == nil {
+		return nil, err
+	}
+	err := yaml.Unmarshal(section, &entries)
+	return entries[name], err
+}

@@ -1,0 +1,200 @@
+package builder
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+)
+
+// request is a file that the bundle needs.
+type request struct {
+	file      artifact.File
+	url       string
+	localPath string // wins over url
+	// sha256 is the user's word on the content, and published the maker's.
+	// With neither, the first checksum file that exists is used.
+	sha256, published string
+	checksums         []string
+	// member is the program to take out of the download, if that turns out to be an archive.
+	member string
+}
+
+// proof says what a download was checked against.
+type proof string
+
+const (
+	byUser  proof = "manifest"
+	byMaker proof = "maker"
+	byMD5   proof = "md5"
+	byNone  proof = "none"
+)
+
+// item is something to put into the bundle. For an image's blob, file has only a path, a size and a hash.
+type item struct {
+	// file.Size is fetch.UnknownSize, and file.SHA256 empty, until they are known.
+	file   artifact.File
+	source fetch.Source
+	// remote says that source is on the network. A copy of it in an earlier bundle is then tried first.
+	remote bool
+	member string
+	proof  proof
+	// pin is what the lock keeps of a download, filled in as it becomes known.
+	pin    *filePin
+	locked bool
+	// prepare makes source, for content that this build has to produce.
+	prepare func(context.Context) error
+}
+
+// add puts a resolved file on the list.
+func (b *builder) add(it *item) {
+	switch it.proof {
+	case byNone:
+		b.note(artifact.NoteUnchecked, it.file.Path, "no checksum is published or given for it; its SHA-256 is recorded as fetched")
+	case byMD5:
+		b.note(artifact.NoteUnchecked, it.file.Path, "its maker publishes only an MD5, which was checked; its SHA-256 is recorded as fetched")
+	}
+	b.mu.Lock()
+	for _, other := range b.files {
+		if other.file.Path == it.file.Path {
+			b.mu.Unlock()
+			if other.file.Source != it.file.Source || other.source.SHA256 != it.source.SHA256 {
+				b.fail(label(it.file), &problem{kind: "listed twice", detail: "two different files would both be " + it.file.Path, fix: "remove or rename one of them"})
+			}
+			return
+		}
+	}
+	b.files = append(b.files, it)
+	b.mu.Unlock()
+}
+
+func newItem(file artifact.File, source fetch.Source, member string) *item {
+	file.Size, file.SHA256 = source.Size, source.SHA256
+	if member != "" {
+		file.Size, file.SHA256 = fetch.UnknownSize, ""
+	}
+	return &item{file: file, source: source, member: member}
+}
+
+// resolveFile finds out a file's size and hash, as far as that can be done without downloading it.
+func (b *builder) resolveFile(ctx context.Context, req request) (*item, error) {
+	if req.localPath != "" {
+		source := localSource(req.localPath)
+		source.SHA256 = req.sha256
+		content, err := b.direct.Pour(ctx, source, fetch.Discard)
+		if err != nil {
+			return nil, err
+		}
+		source.SHA256, source.Size = content.SHA256, content.Size
+		return newItem(req.file, source, req.member), nil
+	}
+	req.file.Source = fetch.Public(req.url)
+	pin, locked := b.lock.file(req.file.Path, req.file.Source)
+	source := b.client.Source(req.url)
+	if locked = locked && (req.sha256 == "" || req.sha256 == pin.SHA256); locked {
+		source.SHA256, source.Size = pin.SHA256, pin.Size
+	} else {
+		pin = filePin{Name: req.file.Path, URL: req.file.Source}
+		var err error
+		if source, pin.CheckedBy, err = b.lookUp(ctx, req); err != nil {
+			return nil, err
+		}
+		pin.SHA256, pin.Size = source.SHA256, source.Size
+	}
+	if req.sha256 != "" {
+		pin.CheckedBy = byUser
+	}
+	it := newItem(req.file, source, req.member)
+	it.remote, it.locked, it.proof, it.pin = true, locked, pin.CheckedBy, &pin
+	if pin.Unpacked != nil && req.member != "" {
+		it.file.SHA256, it.file.Size = pin.Unpacked.SHA256, pin.Unpacked.Size
+	}
+	b.lock.setFile(&pin)
+	return it, nil
+}
+
+// lookUp asks the servers about a download.
+func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof, error) {
+	sum, proof := cmp.Or(req.sha256, req.published), byMaker
+	var sumErr error
+	if sum == "" {
+		sum, sumErr = b.makersChecksum(ctx, req)
+	}
+	if _, size, ok := b.reusableFile(sum); ok {
+		source := b.client.Source(req.url)
+		source.SHA256, source.Size = sum, size
+		return source, proof, nil
+	}
+	source, err := b.client.Probe(ctx, req.url)
+	switch {
+	case errors.Is(err, fetch.ErrWebPage) && req.sha256 != "": // The user's hash will judge it.
+		source = b.client.Source(req.url)
+	case err != nil:
+		return source, "", err
+	case sumErr != nil:
+		return source, "", &problem{kind: "no checksum", detail: sumErr.Error(), fix: "try again, or give the file's sha256 in the Manifest"}
+	case source.Size == 0:
+		return source, "", fmt.Errorf("%s: the file is empty", source.Name)
+	}
+	switch {
+	case sum == "":
+		proof = byNone
+	case fetch.IsSHA256(sum):
+		source.SHA256 = sum
+	default:
+		source.MD5, proof = sum, byMD5
+	}
+	return source, proof, nil
+}
+
+// makersChecksum returns "" only if the maker's server says that there is none. Not getting an answer is
+// an error, or a bad link would turn checks off. From China the maker is often out of reach, and that is accepted.
+func (b *builder) makersChecksum(ctx context.Context, req request) (string, error) {
+	client := b.client
+	if b.Zone == fetch.ZoneChina {
+		client = fetch.NewClient(b.Mirrors, fetch.Patience{Attempts: 1, Stall: fetch.DefaultStall / 3})
+		defer client.Close()
+	}
+	for _, url := range req.checksums {
+		data, err := client.Bytes(ctx, url, fetch.MaxChecksumFile)
+		if errors.Is(err, fs.ErrNotExist) || err != nil && b.Zone == fetch.ZoneChina {
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		sum, err := fetch.ParseChecksum(data, path.Base(req.file.Source))
+		if err == nil {
+			return sum, nil
+		} else if !errors.Is(err, fetch.ErrNotListed) {
+			return "", fmt.Errorf("%s: %w", url, err)
+		}
+	}
+	return "", nil
+}
+
+func localSource(path string) fetch.Source {
+	return fetch.Source{Name: path, Size: fetch.UnknownSize, Open: func(context.Context, int64) (*fetch.Body, error) {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: errors.New("not an ordinary file")}
+		}
+		f, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		return &fetch.Body{ReadCloser: f}, nil
+	}}
+}
+
+func memorySource(name string, data []byte) fetch.Source {
+	return fetch.Source{Name: name, Size: int64(len(data)), SHA256: fetch.Sum(data), Open: func(context.Context, int64) (*fetch.Body, error) {
+		return &fetch.Body{ReadCloser: io.NopCloser(bytes.NewReader(data))}, nil
+	}}
+}

@@ -1,0 +1,134 @@
+package builder
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+func (b *builder) pullOptions() registry.PullOptions {
+	opts := registry.PullOptions{
+		Auths:                 map[string]manifest.Auth{},
+		Mirrors:               map[string]string{},
+		Transport:             func(base *http.Transport) http.RoundTripper { return b.Patience.Wrap(fetch.Tune(base)) },
+		AllowMissingPlatforms: b.AllowMissingPlatforms,
+		WithSignatures:        b.WithSignatures,
+		Warn:                  func(text string) { b.Progress.Printf("warning: %s", text) },
+	}
+	if b.cache != nil {
+		opts.Cache = b.cache
+	}
+	for host, auth := range b.Manifest.Spec.Registry.Auths {
+		for _, path := range []*string{&auth.CertsPath, &auth.CAFile, &auth.CertFile, &auth.KeyFile} {
+			*path = b.Manifest.Resolve(*path)
+		}
+		opts.Auths[host] = auth
+	}
+	for _, mirror := range b.Mirrors.Images {
+		opts.Mirrors[mirror.From] = mirror.To
+	}
+	return opts
+}
+
+// resolveImages adds the images that nobody has asked for yet.
+func (b *builder) resolveImages(ctx context.Context, references []string) {
+	each(b, references, func(reference string) {
+		if ref, err := imageref.Parse(reference); err == nil {
+			reference = ref.String()
+		}
+		b.mu.Lock()
+		_, taken := b.images[reference]
+		if !taken {
+			b.images[reference] = nil
+		}
+		b.mu.Unlock()
+		if taken {
+			return
+		}
+		image, err := b.resolveImage(ctx, reference, b.Manifest.Spec.Arches)
+		if err != nil {
+			b.fail(reference, err)
+			return
+		}
+		for _, text := range image.Notes {
+			b.note(artifact.NoteWarning, reference, "%s", text)
+		}
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.images[reference] = image
+	})
+}
+
+func (b *builder) resolveImage(ctx context.Context, reference string, platforms []string) (*registry.Resolved, error) {
+	pin := b.lock.image(reference)
+	if b.WithSignatures && !pin.WithSignatures && pin.Digest != "" {
+		return nil, &problem{kind: "not in the lock", detail: b.Lock + " was written without its signatures", fix: "renew the lock with --update-lock"}
+	}
+	image, err := b.puller.ResolvePinned(ctx, reference, platforms, pin.Pin)
+	if err == nil && pin.Digest == "" {
+		b.lock.setImage(imagePin{Reference: reference, Pin: image.Pin, WithSignatures: b.WithSignatures})
+	}
+	return image, err
+}
+
+// imageList returns each image once, by reference.
+func (b *builder) imageList() []artifact.Image {
+	var images []artifact.Image
+	for _, resolved := range b.images {
+		for _, image := range resolved.Images {
+			if image.Subject == "" {
+				image.Role = string(needs.RoleOf(image.Reference))
+			}
+			images = append(images, image)
+		}
+	}
+	slices.SortFunc(images, func(x, y artifact.Image) int {
+		return cmp.Or(cmp.Compare(x.Reference, y.Reference), cmp.Compare(y.Subject, x.Subject))
+	})
+	return slices.CompactFunc(images, func(x, y artifact.Image) bool { return x.Reference == y.Reference })
+}
+
+// blobItems returns each config and layer once.
+func (b *builder) blobItems() []*item {
+	var items []*item
+	seen := map[string]bool{}
+	add := func(blob ocispec.Descriptor, it *item) {
+		if it.file.Path = artifact.BlobPath(string(blob.Digest)); !seen[it.file.Path] {
+			seen[it.file.Path], items = true, append(items, it)
+		}
+	}
+	for _, reference := range slices.Sorted(maps.Keys(b.images)) {
+		image := b.images[reference]
+		for _, small := range image.Configs {
+			add(small.Descriptor, newItem(artifact.File{}, memorySource(reference, small.Data), ""))
+		}
+		for _, layer := range image.Blobs {
+			add(layer, b.layerItem(artifact.File{}, image, layer))
+		}
+	}
+	return items
+}
+
+func (b *builder) layerItem(file artifact.File, image *registry.Resolved, layer ocispec.Descriptor) *item {
+	sum := layer.Digest.Encoded()
+	it := newItem(file, fetch.Source{
+		Name: image.Images[0].Reference + " layer " + sum[:12], Size: layer.Size, SHA256: sum,
+		Open: func(ctx context.Context, offset int64) (*fetch.Body, error) {
+			r, err := b.puller.OpenBlob(ctx, image, layer, offset)
+			return &fetch.Body{ReadCloser: r, Offset: offset}, err
+		},
+	}, "")
+	it.remote = true
+	return it
+}

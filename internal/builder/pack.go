@@ -1,0 +1,150 @@
+package builder
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+// ownBar is the size from which a download has a bar of its own.
+const ownBar = 1 << 20
+
+func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
+	if err := b.settle(ctx); err != nil {
+		return nil, err
+	}
+	blobs := b.blobItems()
+	w, err := b.createWriter(ctx, blobs)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Discard()
+
+	items := slices.DeleteFunc(slices.Concat(b.files, blobs), func(it *item) bool { return !w.Needs(it.file.Path) })
+	var size int64
+	for _, it := range items {
+		size += it.weight()
+	}
+	overall := b.Progress.Start("packing "+b.Output, size)
+	defer overall.Abort()
+	err = transfer(ctx, items, func(ctx context.Context, it *item) error {
+		return b.showing(ctx, it, overall, true, func(r io.Reader) error { return w.Put(ctx, it.file.Path, r) })
+	})
+	if err != nil {
+		return nil, err
+	}
+	overall.Done()
+
+	summary := artifact.Summary{Notes: b.sortedNotes(), Packages: b.packages}
+	if summary.Manifest, err = b.resolvedManifest(); err != nil {
+		return nil, err
+	}
+	return w.Finish(ctx, summary)
+}
+
+func (b *builder) createWriter(ctx context.Context, blobs []*item) (*artifact.Writer, error) {
+	plan := artifact.Plan{Installers: map[string]io.Reader{}, Images: b.imageList()}
+	for _, it := range b.files {
+		if it.file.Component != artifact.Installer {
+			plan.Files = append(plan.Files, it.file)
+			continue
+		}
+		program, err := it.source.Open(ctx, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer program.Close()
+		plan.Installers[it.file.Arch] = program
+	}
+	for _, image := range b.images {
+		for _, manifest := range image.Manifests {
+			plan.Manifests = append(plan.Manifests, manifest.Data)
+		}
+	}
+	for _, it := range blobs {
+		plan.Blobs = append(plan.Blobs, artifact.Blob{Digest: "sha256:" + it.file.SHA256, Size: it.file.Size})
+	}
+	return artifact.Create(ctx, b.Output, plan, b.Writer)
+}
+
+// settle does what must come before the bundle can be laid out: that takes each stored entry's size and,
+// for a delta, its hash. Where the server does not tell, the file has to be read once to find out.
+func (b *builder) settle(ctx context.Context) error {
+	for _, it := range b.files {
+		if it.prepare != nil {
+			if err := it.prepare(ctx); err != nil {
+				return fmt.Errorf("%s: %w", label(it.file), err)
+			}
+		}
+	}
+	unsettled := slices.DeleteFunc(slices.Clone(b.files), func(it *item) bool {
+		return it.file.Deflated() || it.file.Size >= 0 && (it.file.SHA256 != "" || b.Writer.Base == nil)
+	})
+	return transfer(ctx, unsettled, func(ctx context.Context, it *item) error { return b.showing(ctx, it, nil, false, fetch.Discard) })
+}
+
+// weight is an item's size as far as that is known.
+func (it *item) weight() int64 { return max(it.file.Size, it.source.Size, 0) }
+
+// transfer runs f on the largest items first, so that the last one to end is not one that started late.
+// The limit is for all hosts together: a request that queued for a connection would look stalled.
+func transfer(ctx context.Context, items []*item, f func(context.Context, *item) error) error {
+	slices.SortStableFunc(items, func(x, y *item) int { return cmp.Compare(y.weight(), x.weight()) })
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(fetch.MaxConnsPerHost)
+	for _, it := range items {
+		if running.Err() == nil {
+			group.Go(func() error { return f(running, it) })
+		}
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+// showing is pour with progress.
+func (b *builder) showing(ctx context.Context, it *item, overall *progress.Task, sinkChecks bool, sink fetch.Sink) error {
+	isLayer := strings.HasPrefix(it.file.Path, "images/")
+	var own *progress.Task
+	if b.needsDownload(it) && (!isLayer || it.weight() >= ownBar) {
+		name := label(it.file)
+		if isLayer {
+			name = it.source.Name
+		}
+		own = b.Progress.Start(name, it.file.Size)
+		defer own.Abort()
+	}
+	weight := it.weight()
+	var counted byteCounter
+	err := b.pour(ctx, it, func(r io.Reader) error {
+		overall.Add(-int64(counted))
+		own.Set(0)
+		counted = 0
+		r = io.TeeReader(r, io.MultiWriter(own, overall, &counted))
+		if err := sink(r); err != nil {
+			return err
+		}
+		_, err := io.Copy(io.Discard, r)
+		return err
+	}, sinkChecks)
+	if err != nil {
+		return err
+	}
+	overall.Add(weight - int64(counted)) // An unpacked program is larger than its download.
+	if !isLayer {
+		own.Done()
+	}
+	return nil
+}
+
+func (b *builder) needsDownload(it *item) bool {
+	_, reused := b.reusableSource(it)
+	return it.remote && !reused && !b.store.Has(it.source)
+}

@@ -1,0 +1,91 @@
+package builder
+
+import (
+	"cmp"
+	"slices"
+
+	"kkbundle.dev/kkbundle/artifact"
+)
+
+// Report says what a bundle holds or, after a dry run, would hold.
+type Report struct {
+	// Files have a negative Size where that is not known before the download.
+	Files  []artifact.File
+	Images []ImageSize
+	Notes  []artifact.Note
+	// Gaps is what the build had no way to check, besides what Notes says of single files.
+	Gaps []string
+	// Size is all the content that the bundle carries, before programs are compressed.
+	// Download is the part of it that is neither cached nor on this machine.
+	Size, Download int64
+	// Result is nil after a dry run.
+	Result *artifact.Result
+}
+
+// ImageSize is an image with the size of its layers, some of which other images may share.
+type ImageSize struct {
+	artifact.Image
+	Layers int64
+}
+
+func (b *builder) report() *Report {
+	report := &Report{Notes: b.sortedNotes(), Gaps: b.gaps()}
+	report.Size, report.Download = b.totals()
+	for _, it := range b.files {
+		file := it.file
+		if file.Size < 0 {
+			file.Size = it.source.Size
+		}
+		report.Files = append(report.Files, file)
+	}
+	for _, image := range b.imageList() {
+		entry := ImageSize{Image: image}
+		if resolved := b.images[image.Reference]; resolved != nil {
+			for _, layer := range resolved.Blobs {
+				entry.Layers += layer.Size
+			}
+		}
+		report.Images = append(report.Images, entry)
+	}
+	return report
+}
+
+func (b *builder) gaps() []string {
+	index := b.index()
+	if len(index.FilesOf(artifact.Kubeadm)) == 0 {
+		return nil
+	}
+	var gaps []string
+	if len(index.FilesOf(artifact.Repository)) == 0 {
+		gaps = append(gaps, "OS packages: none; the hosts must have iptables and conntrack already, or list operatingSystems")
+	}
+	if b.Cluster == nil {
+		gaps = append(gaps, "whether it covers your cluster: run kkbundle verify -f cluster.yaml before the trip")
+	}
+	return gaps
+}
+
+// carried returns the items that a base does not make needless.
+func (b *builder) carried() []*item {
+	return slices.DeleteFunc(slices.Concat(b.files, b.blobItems()), func(it *item) bool {
+		return b.Writer.Base != nil && it.file.Component != artifact.Installer && b.Writer.Base.Has(it.file.SHA256)
+	})
+}
+
+func (b *builder) totals() (size, download int64) {
+	for _, it := range b.carried() {
+		size += it.weight()
+		if b.needsDownload(it) || it.prepare != nil {
+			download += max(it.source.Size, 0)
+		}
+	}
+	return size, download
+}
+
+func (b *builder) sortedNotes() []artifact.Note {
+	slices.SortFunc(b.notes, func(x, y artifact.Note) int {
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Subject, y.Subject), cmp.Compare(x.Text, y.Text))
+	})
+	b.notes = slices.Compact(b.notes)
+	return b.notes
+}

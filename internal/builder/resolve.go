@@ -1,0 +1,106 @@
+package builder
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// resolve fills in b.files and b.images, or returns all the problems.
+func (b *builder) resolve(ctx context.Context) (err error) {
+	b.additions, err = needs.Complete(b.Manifest, b.Cluster, needs.Options{China: b.Zone == fetch.ZoneChina, LocalStorage: b.LocalStorage})
+	if err != nil {
+		return err
+	}
+	b.noteAdditions()
+	requests := slices.Concat(b.componentRequests(), b.networkRequests(), b.isoRequests())
+	references := slices.Clone(b.Manifest.Spec.Images)
+	for _, added := range b.additions.Images {
+		references = append(references, added.Reference)
+	}
+	b.Progress.Printf("resolving %s and %s", count(len(requests), "file"), count(len(references), "image"))
+
+	var group sync.WaitGroup
+	group.Go(b.resolveInstallers)
+	group.Go(func() { b.resolveRepositories(ctx) })
+	group.Go(func() { b.resolveAddons(ctx) })
+	group.Go(func() { b.resolveImages(ctx, references) })
+	group.Go(func() {
+		each(b, requests, func(req request) {
+			if it, err := b.resolveFile(ctx, req); err != nil {
+				b.fail(label(req.file), err)
+			} else {
+				b.add(it)
+			}
+		})
+	})
+	group.Wait()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	slices.SortFunc(b.files, func(x, y *item) int { return cmp.Compare(x.file.Path, y.file.Path) })
+	if len(b.problems) > 0 {
+		return problemTable(b.problems)
+	}
+	if len(b.images) == 0 && !slices.ContainsFunc(b.files, func(it *item) bool { return it.file.Component != artifact.Installer }) {
+		return fault.Invalid.Errorf("%s lists nothing to carry; give it at least a Kubernetes version or an image", b.Manifest.Path())
+	}
+	return nil
+}
+
+// each runs f on all values, as many at a time as there are slots. f must not call each.
+func each[T any](b *builder, values []T, f func(T)) {
+	var group sync.WaitGroup
+	for _, value := range values {
+		b.slots <- struct{}{}
+		group.Go(func() {
+			defer func() { <-b.slots }()
+			f(value)
+		})
+	}
+	group.Wait()
+}
+
+func (b *builder) noteAdditions() {
+	for _, added := range b.additions.Components {
+		b.note(artifact.NoteAdded, string(added.Component)+" "+added.Version, "%s", added.Reason)
+	}
+	for _, added := range b.additions.Images {
+		b.note(artifact.NoteAdded, added.Reference, "%s", added.Reason)
+	}
+	for _, warning := range b.additions.Warnings {
+		b.note(artifact.NoteWarning, "", "%s", warning)
+	}
+}
+
+// index is the bundle's index as far as it is known.
+func (b *builder) index() *artifact.Index {
+	index := &artifact.Index{FormatVersion: artifact.FormatVersion, Images: b.imageList()}
+	for _, it := range b.files {
+		index.Files = append(index.Files, it.file)
+	}
+	return index
+}
+
+// checkCluster asks what verify -f would, before the downloads.
+func (b *builder) checkCluster() error {
+	if b.Cluster == nil {
+		return nil
+	}
+	index := b.index()
+	decisions, _, err := needs.Decide(b.Cluster, index, nil)
+	if err != nil {
+		return err
+	}
+	warnings, err := needs.Check(b.Cluster, decisions, index, needs.CheckOptions{})
+	for _, warning := range warnings {
+		b.Progress.Printf("warning: %s", warning)
+	}
+	return err
+}
