@@ -12,15 +12,13 @@ import (
 	"kkbundle.dev/kkbundle/manifest/internal/yamlfile"
 )
 
-var clusterName = regexp.MustCompile(`^[\pL\d][\pL\d_.-]{0,127}$`)
-
 func (l *loader) cluster() *Cluster {
 	c := new(Cluster)
 	l.decode(c)
 	c.APIVersion, c.Kind, c.origin = APIVersion, KindCluster, l.origin
 	l.require("metadata.name", c.Metadata.Name, "the cluster needs a name")
-	if !clusterName.MatchString(c.Metadata.Name) {
-		l.Errorf("metadata.name", "%s cannot be part of the kubeconfig's file name; use letters, digits and . _ -", quote(c.Metadata.Name))
+	if strings.ContainsAny(c.Metadata.Name, `/\:*?"<>|`) || len(c.Metadata.Name) > 200 {
+		l.Errorf("metadata.name", `%s cannot be part of the kubeconfig's file name; keep it short and without / \ : * ? " < > |`, quote(c.Metadata.Name))
 	}
 	l.hosts(c)
 	l.roles(c)

@@ -55,7 +55,6 @@ func (l *loader) roles(c *Cluster) {
 	written := c.Spec.RoleGroups
 	groups := map[Role][]string{}
 	anyControlPlane := false
-	errorsBefore := l.Errors.Len()
 	for _, key := range slices.SortedFunc(maps.Keys(written), func(a, b Role) int {
 		return cmp.Or(l.Line(groupField(a))-l.Line(groupField(b)), cmp.Compare(a, b))
 	}) {
@@ -79,7 +78,7 @@ func (l *loader) roles(c *Cluster) {
 	for i := range c.Spec.Hosts {
 		h := &c.Spec.Hosts[i]
 		slices.Sort(h.Roles)
-		if len(h.Roles) == 0 && l.Errors.Len() == errorsBefore && errorsBefore == 0 {
+		if len(h.Roles) == 0 && l.Errors.Len() == 0 { // After an error, it may only seem so.
 			l.Warnf(index("spec.hosts", i), "%s is in no role group, so it is left alone", quote(h.Name))
 		}
 	}

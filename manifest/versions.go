@@ -7,11 +7,12 @@ import (
 
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/manifest/internal/rule"
 )
 
 var (
-	exactVersion      = regexp.MustCompile(`^v(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})(-(alpha|beta|rc)\.\d+)?$`)
+	onlyNumbers       = regexp.MustCompile(`^v\d{1,4}\.\d{1,4}\.\d{1,4}$`)
 	minorVersion      = regexp.MustCompile(`^v\d+\.\d+(\.[xX*])?$`)
 	otherDistribution = regexp.MustCompile(`[-+](k3s|k8e)`)
 )
@@ -34,11 +35,14 @@ func withoutV(version string) string {
 // ParseKubernetesVersion returns an exact version with its "v". It never completes or guesses one.
 func ParseKubernetesVersion(text string) (string, error) {
 	version := withV(strings.TrimSuffix(strings.TrimSpace(text), "-kubernetes"))
+	parsed, err := kubeversion.Parse(version)
 	switch other := otherDistribution.FindStringSubmatch(version); {
-	case exactVersion.MatchString(version):
-		return version, nil
 	case other != nil:
 		return "", fmt.Errorf("%s (%s) is not supported; use a version of Kubernetes itself", other[1], quote(text))
+	case err == nil:
+		return parsed.String(), nil
+	case onlyNumbers.MatchString(version): // It is too old, and the error says so.
+		return "", err
 	case minorVersion.MatchString(version):
 		return "", fmt.Errorf("%s lacks its patch number; give the exact version, such as %s.0", quote(text), strings.TrimSuffix(strings.TrimRight(version, "xX*"), "."))
 	}

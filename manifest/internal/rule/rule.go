@@ -75,7 +75,7 @@ func Line(text string) (string, error) {
 		return "", errors.New("the value must be one line, but it holds a line break")
 	}
 	for _, c := range text {
-		if !unicode.IsPrint(c) {
+		if !unicode.IsPrint(c) && !unicode.Is(unicode.Join_Control, c) { // Some scripts cannot be written without joiners.
 			return "", fmt.Errorf("the value holds the invisible character %U; type it again", c)
 		}
 	}

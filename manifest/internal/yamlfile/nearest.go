@@ -1,12 +1,16 @@
 package yamlfile
 
-import "strings"
+import (
+	"strings"
 
-// Nearest returns the name that is the fewest edits from word, ignoring case,
+	"golang.org/x/text/width"
+)
+
+// Nearest returns the name that is the fewest edits from word, ignoring case and width,
 // and whether it is close enough to be what was meant.
 func Nearest(word string, names []string) (name string, likely bool) {
 	const longest = 64
-	word = strings.ToLower(word[:min(len(word), longest)])
+	word = strings.ToLower(width.Narrow.String(word[:min(len(word), longest)]))
 	best := -1
 	for _, candidate := range names {
 		lower := strings.ToLower(candidate[:min(len(candidate), longest)])

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/cmd/kkbundle/internal/livecluster"
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+var (
+	overwriteIsNotAsked = idleFlag{name: "yes", shorthand: "y", why: "only --force replaces a file"}
+	starterName         = regexp.MustCompile(`^[\pL\d][\pL\d_.-]{0,62}$`)
+)
+
+// starterFile holds the flags that create config and create manifest share.
+type starterFile struct {
+	prefix string
+	mode   fs.FileMode
+
+	name, path         string
+	force, fromCluster bool
+	live               livecluster.Options
+}
+
+func (f *starterFile) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.name, "name", "sample", "the `name` in the file's metadata")
+	flags.StringVarP(&f.path, "filename", "f", "", "the `file` to write, or - for standard output (default "+f.prefix+"-NAME.yaml)")
+	flags.BoolVar(&f.force, "force", false, "replace the file if it exists")
+	flags.BoolVar(&f.fromCluster, "from-cluster", false, "describe a running cluster, which is only read")
+	flags.StringVar(&f.live.Kubeconfig, "kubeconfig", "", "the `file` that gives access to that cluster (default $KUBECONFIG or ~/.kube/config)")
+	flags.StringVar(&f.live.Context, "context", "", "the kubeconfig's `context` (default its current one)")
+}
+
+func (f *starterFile) wantsCluster() bool {
+	return f.fromCluster || f.live.Kubeconfig != "" || f.live.Context != ""
+}
+
+// prepare checks that the file may be written, and then reads the cluster if one was asked for.
+func (f *starterFile) prepare(cmd *cobra.Command) (*livecluster.Cluster, error) {
+	if !starterName.MatchString(f.name) {
+		return nil, fault.Invalid.Errorf("--name: %q must be at most 63 letters, digits and . _ -", f.name)
+	}
+	if f.path == "" {
+		f.path = f.prefix + "-" + f.name + ".yaml"
+	}
+	if err := f.checkFree(); err != nil || !f.wantsCluster() {
+		return nil, err
+	}
+	f.live.Stderr = cmd.ErrOrStderr()
+	return livecluster.Read(cmd.Context(), f.live)
+}
+
+func (f *starterFile) checkFree() error {
+	switch info, _ := os.Lstat(f.path); {
+	case info == nil || f.path == "-":
+		return nil
+	case !info.Mode().IsRegular():
+		return fault.Invalid.Errorf("%s exists and is not a plain file; name another with -f, or - for standard output", f.path)
+	case !f.force:
+		return fault.Invalid.Errorf("%s exists; name another file with -f, or replace it with --force", f.path)
+	}
+	return nil
+}
+
+// write saves the file even if it is invalid: a running cluster may be so, and the file is then where to fix it.
+func (f *starterFile) write(cmd *cobra.Command, data []byte, notes []string, warnings []manifest.Problem, invalid error) error {
+	if f.path == "-" {
+		if _, err := cmd.OutOrStdout().Write(data); err != nil {
+			return err
+		}
+	} else {
+		if err := f.checkFree(); err != nil {
+			return err
+		}
+		if err := atomicfile.Write(f.path, data, f.mode); err != nil {
+			return fmt.Errorf("cannot write %s: %w", f.path, err)
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "wrote %s\n", f.path)
+	}
+	for _, note := range notes {
+		fmt.Fprintf(cmd.ErrOrStderr(), "note: %s\n", note)
+	}
+	for _, p := range warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", p)
+	}
+	if invalid != nil {
+		return fmt.Errorf("the file needs editing before it can be used: %w", invalid)
+	}
+	return nil
+}

@@ -1,0 +1,253 @@
+package livecluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+type kubeconfig struct {
+	CurrentContext string  `yaml:"current-context"`
+	Clusters       []entry `yaml:"clusters"`
+	Users          []entry `yaml:"users"`
+	Contexts       []entry `yaml:"contexts"`
+}
+
+// entry is an element of any of a kubeconfig's three lists.
+type entry struct {
+	Name    string `yaml:"name"`
+	Cluster server `yaml:"cluster"`
+	User    user   `yaml:"user"`
+	Context struct {
+		Cluster string `yaml:"cluster"`
+		User    string `yaml:"user"`
+	} `yaml:"context"`
+
+	// dir is the folder of its file, which relative paths start from.
+	dir string
+}
+
+type server struct {
+	URL        string `yaml:"server"`
+	ServerName string `yaml:"tls-server-name"`
+	Insecure   bool   `yaml:"insecure-skip-tls-verify"`
+	CAFile     string `yaml:"certificate-authority"`
+	CAData     string `yaml:"certificate-authority-data"`
+	Proxy      string `yaml:"proxy-url"`
+}
+
+type user struct {
+	CertFile     string      `yaml:"client-certificate"`
+	CertData     string      `yaml:"client-certificate-data"`
+	KeyFile      string      `yaml:"client-key"`
+	KeyData      string      `yaml:"client-key-data"`
+	Token        string      `yaml:"token"`
+	TokenFile    string      `yaml:"tokenFile"`
+	Username     string      `yaml:"username"`
+	Password     string      `yaml:"password"`
+	Exec         *execPlugin `yaml:"exec"`
+	AuthProvider *struct{}   `yaml:"auth-provider"`
+}
+
+type execPlugin struct {
+	APIVersion string   `yaml:"apiVersion"`
+	Command    string   `yaml:"command"`
+	Args       []string `yaml:"args"`
+	Env        []struct {
+		Name  string `yaml:"name"`
+		Value string `yaml:"value"`
+	} `yaml:"env"`
+}
+
+// DefaultKubeconfigs returns those of kubectl's default files that exist.
+func DefaultKubeconfigs() []string {
+	paths := filepath.SplitList(os.Getenv("KUBECONFIG"))
+	if home, err := os.UserHomeDir(); len(paths) == 0 && err == nil {
+		paths = []string{filepath.Join(home, ".kube", "config")}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool {
+		_, err := os.Stat(path)
+		return errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// readKubeconfigs merges files as kubectl does: the first to give a name wins.
+func readKubeconfigs(paths []string) (kubeconfig, error) {
+	var merged kubeconfig
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return merged, err
+		}
+		var file kubeconfig
+		if yaml.Unmarshal(data, &file) != nil { // The parser's message may quote a credential.
+			return merged, fmt.Errorf("%s is not a kubeconfig", path)
+		}
+		for _, list := range [][]entry{file.Clusters, file.Users} {
+			for i := range list {
+				list[i].dir = filepath.Dir(path)
+			}
+		}
+		merged = kubeconfig{
+			CurrentContext: cmp.Or(merged.CurrentContext, file.CurrentContext),
+			Clusters:       append(merged.Clusters, file.Clusters...),
+			Users:          append(merged.Users, file.Users...),
+			Contexts:       append(merged.Contexts, file.Contexts...),
+		}
+	}
+	return merged, nil
+}
+
+func find(list []entry, what, name string) (entry, error) {
+	if i := slices.IndexFunc(list, func(e entry) bool { return e.Name == name }); i >= 0 {
+		return list[i], nil
+	}
+	return entry{}, fmt.Errorf("it has no %s named %q", what, name)
+}
+
+// connect returns a client for a context, or for the current one.
+func (k kubeconfig) connect(ctx context.Context, name string, stderr io.Writer) (*client, error) {
+	if name = cmp.Or(name, k.CurrentContext); name == "" {
+		return nil, errors.New("it has no current-context; name one with --context")
+	}
+	chosen, err := find(k.Contexts, "context", name)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := find(k.Clusters, "cluster", chosen.Context.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	base, err := url.Parse(cluster.Cluster.URL)
+	if err != nil || base.Host == "" {
+		return nil, fmt.Errorf("the server of the cluster %q is not a URL", cluster.Name)
+	}
+	transport, err := cluster.transport()
+	if err != nil {
+		return nil, err
+	}
+	c := newClient(base, transport)
+	// As with kubectl, credentials are never sent over plain HTTP.
+	if chosen.Context.User == "" || base.Scheme != "https" {
+		return c, nil
+	}
+	login, err := find(k.Users, "user", chosen.Context.User)
+	if err != nil {
+		return nil, err
+	}
+	c.authorization, transport.TLSClientConfig.Certificates, err = login.credentials(ctx, stderr)
+	return c, err
+}
+
+func (e entry) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(e.dir, name)
+}
+
+// load returns what a kubeconfig gives inline, in base64, or else as a file.
+func (e entry) load(data, file string) ([]byte, error) {
+	if data == "" && file != "" {
+		return os.ReadFile(e.path(file))
+	}
+	decoded, err := base64.StdEncoding.DecodeString(data)
+	if err != nil {
+		return nil, fmt.Errorf("a certificate or key of %q is not base64", e.Name)
+	}
+	return decoded, nil
+}
+
+func (e entry) transport() (*http.Transport, error) {
+	s := e.Cluster
+	t := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{ServerName: s.ServerName, InsecureSkipVerify: s.Insecure}}
+	if s.Proxy != "" {
+		proxy, err := url.Parse(s.Proxy)
+		if err != nil {
+			return nil, fmt.Errorf("the proxy-url of the cluster %q is not a URL", e.Name)
+		}
+		t.Proxy = http.ProxyURL(proxy)
+	}
+	ca, err := e.load(s.CAData, s.CAFile)
+	if err != nil || len(ca) == 0 {
+		return t, err
+	}
+	t.TLSClientConfig.RootCAs = x509.NewCertPool()
+	if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM(ca) {
+		return nil, fmt.Errorf("the CA of the cluster %q is not a PEM certificate", e.Name)
+	}
+	return t, nil
+}
+
+func (e entry) credentials(ctx context.Context, stderr io.Writer) (authorization string, certificates []tls.Certificate, err error) {
+	u := e.User
+	if u.AuthProvider != nil {
+		return "", nil, fmt.Errorf("the user %q has an auth-provider, which is not supported; use a certificate, a token or an exec plugin", e.Name)
+	}
+	cert, certErr := e.load(u.CertData, u.CertFile)
+	key, keyErr := e.load(u.KeyData, u.KeyFile)
+	token, tokenErr := e.load("", u.TokenFile)
+	if err := errors.Join(certErr, keyErr, tokenErr); err != nil {
+		return "", nil, err
+	}
+	bearer := cmp.Or(strings.TrimSpace(string(token)), u.Token)
+	if u.Exec != nil && bearer == "" && len(cert) == 0 {
+		status, err := e.runPlugin(ctx, stderr)
+		if err != nil {
+			return "", nil, fmt.Errorf("the credential plugin %s: %w", u.Exec.Command, err)
+		}
+		bearer, cert, key = status.Token, []byte(status.ClientCertificateData), []byte(status.ClientKeyData)
+	}
+	if len(cert) > 0 {
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return "", nil, fmt.Errorf("the client certificate of the user %q: %w", e.Name, err)
+		}
+		certificates = append(certificates, pair)
+	}
+	switch {
+	case bearer != "":
+		authorization = "Bearer " + bearer
+	case u.Username != "":
+		authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(u.Username+":"+u.Password))
+	}
+	return authorization, certificates, nil
+}
+
+type pluginStatus struct{ Token, ClientCertificateData, ClientKeyData string }
+
+func (e entry) runPlugin(ctx context.Context, stderr io.Writer) (pluginStatus, error) {
+	p := e.User.Exec
+	command := p.Command
+	if filepath.Base(command) != command {
+		command, _ = filepath.Abs(e.path(command))
+	}
+	cmd := exec.CommandContext(ctx, command, p.Args...)
+	cmd.Stderr = stderr
+	cmd.Env = append(os.Environ(), fmt.Sprintf(`KUBERNETES_EXEC_INFO={"apiVersion":%q,"kind":"ExecCredential","spec":{"interactive":false}}`, p.APIVersion))
+	for _, v := range p.Env {
+		cmd.Env = append(cmd.Env, v.Name+"="+v.Value)
+	}
+	out, err := cmd.Output()
+	var credential struct{ Status pluginStatus }
+	if err == nil && json.Unmarshal(out, &credential) != nil {
+		err = errors.New("its output is not an ExecCredential")
+	}
+	return credential.Status, err
+}

@@ -1,0 +1,235 @@
+package starter
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/cmd/kkbundle/internal/livecluster"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// ManifestOptions says what a new Manifest holds. Versions and Arches win over what Live has.
+type ManifestOptions struct {
+	Name     string
+	Versions []string
+	Arches   []string
+	// Registry adds the registry's binary, Harbor and Compose.
+	Registry bool
+	Live     *livecluster.Cluster
+}
+
+type manifestFile struct {
+	ManifestOptions
+	Systems  []system
+	Runtimes []runtime
+	Suitable kubeversion.Components
+	Images   []string
+	notes    []string
+}
+
+type runtime struct{ Type, Version string }
+
+type system struct {
+	ID, Version, Arch, Image string
+	// Fetched means that build knows the distribution's repositories.
+	Fetched bool
+}
+
+// Manifest returns a Manifest file, and notes on what it had to leave out.
+func Manifest(o ManifestOptions) ([]byte, []string, error) {
+	f := manifestFile{ManifestOptions: o}
+	for _, arch := range o.Arches {
+		if !slices.Contains([]string{"amd64", "arm64", "x86_64", "aarch64"}, arch) {
+			return nil, nil, fault.Invalid.Errorf("--arch: %q is not amd64 or arm64", arch)
+		}
+	}
+	if o.Live != nil {
+		if err := f.describe(o.Live); err != nil {
+			return nil, nil, err
+		}
+	}
+	if len(f.Arches) == 0 {
+		f.Arches = []string{"amd64"}
+	}
+	if len(f.Versions) == 0 {
+		f.Versions = []string{DefaultKubernetes}
+	}
+	if err := f.chooseVersions(); err != nil {
+		return nil, nil, fmt.Errorf("--with-kubernetes: %w", err)
+	}
+	data, err := render("manifest.yaml.tmpl", f)
+	return data, f.notes, err
+}
+
+// chooseVersions gives each Kubernetes version a runtime, and the newest the other components.
+func (f *manifestFile) chooseVersions() error {
+	var versions []kubeversion.Version
+	for _, text := range f.Versions {
+		v, err := parseVersion(text)
+		if err != nil {
+			return err
+		}
+		versions = appendNew(versions, v)
+	}
+	slices.SortFunc(versions, kubeversion.Version.Compare)
+	f.Versions = nil
+	found := len(f.Runtimes) > 0
+	for _, v := range versions {
+		traits := kubeversion.For(v)
+		f.Versions, f.Suitable = append(f.Versions, v.String()), traits.Suitable
+		if !found {
+			f.Runtimes = appendNew(f.Runtimes, runtime{"containerd", traits.Suitable.Containerd})
+		}
+		if !found && traits.Dockershim {
+			f.Runtimes = appendNew(f.Runtimes, runtime{"docker", traits.Suitable.Docker})
+		}
+	}
+	return nil
+}
+
+func (f *manifestFile) describe(live *livecluster.Cluster) error {
+	nodes, notes := usableNodes(live)
+	f.notes = notes
+	version, err := liveVersion(nodes)
+	if err != nil {
+		return err
+	}
+	if len(f.Versions) == 0 {
+		f.Versions = []string{version}
+	}
+	asked := len(f.Arches) > 0
+	for _, n := range nodes {
+		info := n.Status.NodeInfo
+		if !asked {
+			f.Arches = appendNew(f.Arches, info.Architecture)
+		}
+		if slices.Contains(f.Arches, info.Architecture) {
+			f.Systems = appendSystem(f.Systems, systemOf(info.OSImage, info.Architecture))
+		}
+		if r, ok := runtimeOf(n); ok {
+			f.Runtimes = appendNew(f.Runtimes, r)
+		} else {
+			f.notes = appendNew(f.notes, fmt.Sprintf("the runtime %q is not supported and is left out", info.ContainerRuntimeVersion))
+		}
+	}
+	for _, s := range f.Systems {
+		if !s.Fetched {
+			f.notes = appendNew(f.notes, fmt.Sprintf("packages for %q need an ISO or repositories; its entry is a comment until you give one", s.Image))
+		}
+	}
+	f.collectImages(nodes, live.Pods)
+	return nil
+}
+
+// collectImages takes the pods' images too, since a node reports only its 50 largest.
+func (f *manifestFile) collectImages(nodes []livecluster.Node, pods []livecluster.Pod) {
+	images := map[string]bool{}
+	add := func(name string) {
+		ref, err := imageref.Parse(name)
+		if err != nil || strings.HasPrefix(name, "sha256:") {
+			return // An image with no name, such as <none>:<none>.
+		}
+		images[ref.String()] = true
+		if host, _, _ := strings.Cut(ref.Registry, ":"); host == "localhost" || strings.HasSuffix(host, ".local") || strings.HasSuffix(host, ".internal") {
+			f.notes = appendNew(f.notes, "the build machine may not reach "+ref.Registry+"; give its images their public names, or use build's --mirror")
+		}
+	}
+	for _, n := range nodes {
+		for _, image := range n.Status.Images {
+			for _, name := range image.Names {
+				if !strings.Contains(name, "@") {
+					add(name)
+				}
+			}
+		}
+	}
+	for _, p := range pods {
+		for _, c := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
+			add(c.Image)
+		}
+	}
+	f.Images = slices.Sorted(maps.Keys(images))
+}
+
+// usableNodes leaves out the nodes that kkbundle could not install.
+func usableNodes(live *livecluster.Cluster) (nodes []livecluster.Node, notes []string) {
+	for _, n := range live.Nodes {
+		if info := n.Status.NodeInfo; info.OperatingSystem == "linux" && (info.Architecture == "amd64" || info.Architecture == "arm64") {
+			nodes = append(nodes, n)
+		} else {
+			notes = append(notes, fmt.Sprintf("the node %s is left out: it runs %q, not Linux on amd64 or arm64", n.Metadata.Name, info.OperatingSystem+"/"+info.Architecture))
+		}
+	}
+	return nodes, notes
+}
+
+// release is a version without what a vendor or a distribution added to it.
+var release = regexp.MustCompile(`\d+\.\d+\.\d+`)
+
+// liveVersion returns the newest kubelet's version.
+func liveVersion(nodes []livecluster.Node) (string, error) {
+	var newest kubeversion.Version
+	for _, n := range nodes {
+		text := n.Status.NodeInfo.KubeletVersion
+		if _, err := manifest.ParseKubernetesVersion(text); err != nil && !strings.Contains(text, "k3s") && !strings.Contains(text, "k8e") {
+			text = release.FindString(text)
+		}
+		v, err := parseVersion(text)
+		if err != nil {
+			return "", fmt.Errorf("the node %s: %w", n.Metadata.Name, err)
+		}
+		if v.Compare(newest) > 0 {
+			newest = v
+		}
+	}
+	if len(nodes) == 0 {
+		return "", fault.Invalid.Errorf("no node of the cluster runs Linux on amd64 or arm64")
+	}
+	return newest.String(), nil
+}
+
+func runtimeOf(n livecluster.Node) (runtime, bool) {
+	name, version, _ := strings.Cut(n.Status.NodeInfo.ContainerRuntimeVersion, "://")
+	r := runtime{name, release.FindString(version)}
+	return r, r.Version != "" && (name == "containerd" || name == "docker")
+}
+
+// distributions turns PRETTY_NAME, which is all that a node reports, back into ID and VERSION_ID.
+var distributions = []struct {
+	id      string
+	pretty  *regexp.Regexp
+	fetched bool
+}{
+	{"ubuntu", regexp.MustCompile(`^Ubuntu (\d+\.\d+)`), true},
+	{"debian", regexp.MustCompile(`^Debian GNU/Linux (\d+)`), true},
+	{"rocky", regexp.MustCompile(`^Rocky Linux (\d+\.\d+)`), true},
+	{"almalinux", regexp.MustCompile(`^AlmaLinux (\d+\.\d+)`), true},
+	{"openEuler", regexp.MustCompile(`^openEuler (\d+\.\d+)`), true},
+	{"centos", regexp.MustCompile(`^CentOS (?:Linux|Stream) (\d+)`), false},
+	{"rhel", regexp.MustCompile(`^Red Hat Enterprise Linux (?:Server )?(\d+\.\d+)`), false},
+	{"ol", regexp.MustCompile(`^Oracle Linux Server (\d+\.\d+)`), false},
+	{"kylin", regexp.MustCompile(`^Kylin Linux Advanced Server (V\d+)`), false},
+}
+
+func systemOf(pretty, arch string) system {
+	for _, d := range distributions {
+		if m := d.pretty.FindStringSubmatch(pretty); m != nil {
+			return system{ID: d.id, Version: m[1], Arch: arch, Image: pretty, Fetched: d.fetched}
+		}
+	}
+	return system{Arch: arch, Image: pretty}
+}
+
+// appendSystem merges point releases, such as Ubuntu 22.04.4 and 22.04.5.
+func appendSystem(list []system, s system) []system {
+	if s.ID != "" && slices.ContainsFunc(list, func(o system) bool { return o.ID == s.ID && o.Version == s.Version && o.Arch == s.Arch }) {
+		return list
+	}
+	return appendNew(list, s)
+}

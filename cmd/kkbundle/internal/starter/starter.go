@@ -1,0 +1,67 @@
+// Package starter writes the commented files that users start from: by
+// default an example, or else the description of a running cluster.
+package starter
+
+import (
+	"bytes"
+	"embed"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// DefaultKubernetes is the version of a Manifest for which none was asked.
+const DefaultKubernetes = "v1.34.3"
+
+//go:embed *.yaml.tmpl
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{"value": value, "list": list}).ParseFS(files, "*"))
+
+var (
+	plain   = regexp.MustCompile(`^[A-Za-z/][\w./@:-]*\w$|^\d+(\.\d+){2,3}(/\d+)?$`)
+	keyword = regexp.MustCompile(`(?i)^(true|false|yes|no|on|off|null)$`)
+)
+
+// value writes text so that every YAML reader takes it for that text.
+func value(text string) string {
+	if plain.MatchString(text) && !keyword.MatchString(text) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+func list(texts []string) string {
+	values := make([]string, len(texts))
+	for i, text := range texts {
+		values[i] = value(text)
+	}
+	return "[" + strings.Join(values, ", ") + "]"
+}
+
+func render(name string, data any) ([]byte, error) {
+	var b bytes.Buffer
+	err := templates.ExecuteTemplate(&b, name, data)
+	return b.Bytes(), err
+}
+
+func appendNew[T comparable](list []T, element T) []T {
+	if slices.Contains(list, element) {
+		return list
+	}
+	return append(list, element)
+}
+
+func parseVersion(text string) (kubeversion.Version, error) {
+	exact, err := manifest.ParseKubernetesVersion(text)
+	if err != nil {
+		return kubeversion.Version{}, fault.Invalid.Wrap(err)
+	}
+	return kubeversion.Parse(exact)
+}
