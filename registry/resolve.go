@@ -14,6 +14,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/ocigraph"
 	"kkbundle.dev/kkbundle/registry/internal/client"
 	"kkbundle.dev/kkbundle/registry/internal/document"
 	"kkbundle.dev/kkbundle/registry/internal/sources"
@@ -22,7 +23,7 @@ import (
 // Limits on all the manifests and configs behind one reference, which are held in memory.
 const (
 	maxDocuments     = 1000
-	maxDocumentBytes = 32 << 20
+	maxDocumentBytes = 16 << 20
 )
 
 // requestsPerImage bounds the requests that one index has under way.
@@ -249,8 +250,8 @@ func checkLayers(root *node, wanted wishes, out *Resolved) error {
 	root.walk(func(n *node) {
 		for _, layer := range n.Layers {
 			zstd = zstd || n.HasImageConfig() && strings.HasSuffix(layer.MediaType, "zstd")
-			foreign = foreign || document.IsForeign(layer)
-			needed = needed || document.IsForeign(layer) && n.platform.OS == "linux" && wanted.include(n.platform)
+			foreign = foreign || ocigraph.IsForeign(layer)
+			needed = needed || ocigraph.IsForeign(layer) && n.platform.OS == "linux" && wanted.include(n.platform)
 		}
 	})
 	if needed {
@@ -298,7 +299,7 @@ func (out *Resolved) add(root *node, ref imageref.Ref, subject string) {
 			blobs = append([]ocispec.Descriptor{n.Config}, blobs...)
 		}
 		for _, blob := range blobs {
-			if !known[blob.Digest] && !document.IsForeign(blob) {
+			if !known[blob.Digest] && !ocigraph.IsForeign(blob) {
 				known[blob.Digest], out.Blobs = true, append(out.Blobs, blob)
 			}
 		}
@@ -337,7 +338,7 @@ func (r *resolver) cached(identifier string, fetch func() ([]byte, error)) ([]by
 	}
 	cache := r.options.Cache
 	if cache != nil && imageref.IsDigest(identifier) {
-		if data, ok := cache.Get(identifier); ok && string(digest.FromBytes(data)) == identifier {
+		if data, ok := cache.Get(identifier); ok && string(ocigraph.Digest(data)) == identifier {
 			r.bytes.Add(int64(len(data)))
 			return data, nil
 		}
@@ -348,7 +349,7 @@ func (r *resolver) cached(identifier string, fetch func() ([]byte, error)) ([]by
 	}
 	r.bytes.Add(int64(len(data)))
 	if cache != nil {
-		if err := cache.Put(string(digest.FromBytes(data)), data); err != nil {
+		if err := cache.Put(string(ocigraph.Digest(data)), data); err != nil {
 			return nil, &PullError{Reason: Unreachable, Detail: "writing to the cache: " + err.Error(), Fix: "make room, or use another --cache-dir", err: err}
 		}
 	}

@@ -225,3 +225,9 @@ func (c *Client) UsesPassword() bool {
 	ch, _ := c.auth.grant(Access{})
 	return ch.scheme == "basic"
 }
+
+// Service is the name that the registry gave itself in its challenge, if any.
+func (c *Client) Service() string {
+	ch, _ := c.auth.grant(Access{})
+	return ch.service
+}

@@ -193,9 +193,20 @@ type Request struct {
 	Size int64
 	// Access is what the request needs to be allowed.
 	Access Access
-	// Basic sends the password at once, for APIs that give no challenge.
-	Basic bool
+	Login  Login
 }
+
+// Login is how a request proves who sends it.
+type Login int
+
+const (
+	// AsChallenged follows the registry's challenge.
+	AsChallenged Login = iota
+	// BasicLogin sends the password at once, for APIs that give no challenge.
+	BasicLogin
+	// NoLogin sends nothing.
+	NoLogin
+)
 
 // Do sends a request, logging in when the registry asks for it. Any status is
 // a response; the caller closes its body.
@@ -211,10 +222,10 @@ func (c *Client) Do(ctx context.Context, r Request) (*http.Response, error) {
 	if err := c.checkPlain(u); err != nil {
 		return nil, err
 	}
-	if !sameOrigin(u, root) {
+	if !sameOrigin(u, root) || r.Login == NoLogin {
 		return c.send(ctx, r, u, "")
 	}
-	if r.Basic {
+	if r.Login == BasicLogin {
 		credential, err := c.credential("")
 		if err != nil {
 			return nil, err

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/ocigraph"
+	"kkbundle.dev/kkbundle/registry/internal/api"
 	"kkbundle.dev/kkbundle/registry/internal/document"
 )
 
@@ -20,7 +23,7 @@ import (
 const maxPages = 100
 
 var acceptManifests = http.Header{"Accept": {strings.Join([]string{
-	ocispec.MediaTypeImageIndex, ocispec.MediaTypeImageManifest, document.DockerList, document.DockerManifest,
+	ocispec.MediaTypeImageIndex, ocispec.MediaTypeImageManifest, ocigraph.DockerManifestList, ocigraph.DockerManifest,
 }, ", ")}}
 
 // Expect is Do, with any status but the given ones turned into a *StatusError.
@@ -38,13 +41,21 @@ func (c *Client) Expect(ctx context.Context, r Request, statuses ...int) (*http.
 	return nil, c.Refusal(resp)
 }
 
+// reply is a response whose body has been dealt with.
+type reply struct {
+	status int
+	header http.Header
+	url    *url.URL
+}
+
 // call is Expect for a request whose answer lies in its status and header.
-func (c *Client) call(ctx context.Context, r Request, statuses ...int) (*http.Response, error) {
+func (c *Client) call(ctx context.Context, r Request, statuses ...int) (reply, error) {
 	resp, err := c.Expect(ctx, r, statuses...)
-	if err == nil {
-		Discard(resp)
+	if err != nil {
+		return reply{}, err
 	}
-	return resp, err
+	Discard(resp)
+	return reply{resp.StatusCode, resp.Header, resp.Request.URL}, nil
 }
 
 // read returns a whole answer of at most limit bytes.
@@ -67,10 +78,22 @@ func (c *Client) read(ctx context.Context, r Request, limit int64) ([]byte, http
 	return data, resp.Header, nil
 }
 
-// Ping checks that the host is a registry, and that it accepts our login if it wants one.
-func (c *Client) Ping(ctx context.Context) error {
-	_, err := c.call(ctx, Request{Method: http.MethodGet, URL: "/v2/"}, http.StatusOK) //nolint:bodyclose // call closes it.
-	return err
+// Ping checks that the host is a registry, and that it accepts our login if it
+// wants one. It reports whether the registry is kkbundle's embedded one.
+func (c *Client) Ping(ctx context.Context) (embedded bool, err error) {
+	got, err := c.call(ctx, Request{Method: http.MethodGet, URL: "/v2/"}, http.StatusOK)
+	return got.header.Get(api.EmbeddedHeader) != "", err
+}
+
+// Origins lists where the embedded registry's images came from.
+func (c *Client) Origins(ctx context.Context) ([]api.Origin, error) {
+	data, _, err := c.read(ctx, Request{URL: api.OriginsPath}, 16<<20)
+	if err != nil {
+		return nil, err
+	}
+	var origins []api.Origin
+	err = json.Unmarshal(data, &origins)
+	return origins, err
 }
 
 // Manifest fetches a manifest or an index by tag or digest, and checks it against the digest.
@@ -109,7 +132,7 @@ func (c *Client) HasBlob(ctx context.Context, repository, digest string) (bool, 
 
 func (c *Client) has(ctx context.Context, r Request) (bool, error) {
 	r.Method = http.MethodHead
-	_, err := c.call(ctx, r, http.StatusOK) //nolint:bodyclose // call closes it.
+	_, err := c.call(ctx, r, http.StatusOK)
 	if IsNotFound(err) {
 		return false, nil
 	}
@@ -122,7 +145,7 @@ func (c *Client) Config(ctx context.Context, repository string, config ocispec.D
 	if err != nil {
 		return nil, err
 	}
-	if got := config.Digest.Algorithm().FromBytes(data); got != config.Digest {
+	if got := ocigraph.Digest(data); got != config.Digest {
 		return nil, &PolicyError{fmt.Sprintf("%s gave content with the digest %s for %s", c.Host(), got, config.Digest)}
 	}
 	return data, nil

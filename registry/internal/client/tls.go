@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -47,7 +48,7 @@ func (t *TLS) AddFiles(caFile, certFile, keyFile string) error {
 		if !x509.NewCertPool().AppendCertsFromPEM(ca) {
 			return fmt.Errorf("%s holds no certificate in PEM form", caFile)
 		}
-		t.CA = append(append(t.CA, ca...), '\n')
+		t.CA = slices.Concat(t.CA, []byte("\n"), ca)
 	}
 	if certFile == "" && keyFile == "" {
 		return nil
@@ -65,7 +66,7 @@ func (t *TLS) AddFiles(caFile, certFile, keyFile string) error {
 }
 
 func (t TLS) config() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: t.SkipVerify} //nolint:gosec // Only where the user asked.
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: t.SkipVerify}
 	if len(t.CA) > 0 {
 		pool, err := x509.SystemCertPool()
 		if err != nil {

@@ -13,21 +13,17 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/ocigraph"
 )
 
-// Docker's media types.
-const (
-	DockerManifest = "application/vnd.docker.distribution.manifest.v2+json"
-	DockerList     = "application/vnd.docker.distribution.manifest.list.v2+json"
-	DockerConfig   = "application/vnd.docker.container.image.v1+json"
-)
+const dockerConfig = "application/vnd.docker.container.image.v1+json"
 
 // Limits on what a registry may hand us.
 const (
-	// MaxSize is for one manifest or index. It is what the distribution specification asks registries to accept.
-	MaxSize = 4 << 20
+	// MaxSize is for one manifest or index.
+	MaxSize = ocigraph.MaxManifestSize
 	// MaxConfigSize is for an image's config.
-	MaxConfigSize = 8 << 20
+	MaxConfigSize = 4 << 20
 	// MaxEntries is for the children of an index, or the layers of a manifest.
 	MaxEntries = 1000
 	// MaxDepth is for indexes inside indexes.
@@ -65,7 +61,7 @@ func Parse(data []byte) (*Document, error) {
 	if len(counts.Layers)+len(counts.Manifests) > MaxEntries {
 		return nil, fmt.Errorf("its manifest has more than the limit of %d entries", MaxEntries)
 	}
-	d := &Document{Data: data, Digest: digest.FromBytes(data)}
+	d := &Document{Data: data, Digest: ocigraph.Digest(data)}
 	if err := json.Unmarshal(data, d); err != nil {
 		return nil, fmt.Errorf("what came as its manifest is not one: %w", err)
 	}
@@ -80,9 +76,9 @@ func Parse(data []byte) (*Document, error) {
 	}
 	entries := d.Manifests
 	switch d.MediaType {
-	case DockerList, ocispec.MediaTypeImageIndex:
+	case ocigraph.DockerManifestList, ocispec.MediaTypeImageIndex:
 		d.Layers = nil
-	case DockerManifest, ocispec.MediaTypeImageManifest:
+	case ocigraph.DockerManifest, ocispec.MediaTypeImageManifest:
 		d.Manifests, entries = nil, append([]ocispec.Descriptor{d.Config}, d.Layers...)
 	default:
 		return nil, fmt.Errorf("its manifest has the unknown media type %.100q", d.MediaType)
@@ -97,12 +93,12 @@ func Parse(data []byte) (*Document, error) {
 
 // IsIndex reports whether d lists manifests.
 func (d *Document) IsIndex() bool {
-	return d.MediaType == DockerList || d.MediaType == ocispec.MediaTypeImageIndex
+	return d.MediaType == ocigraph.DockerManifestList || d.MediaType == ocispec.MediaTypeImageIndex
 }
 
 // HasImageConfig reports whether d's config can name a platform. That of a chart or other artifact cannot.
 func (d *Document) HasImageConfig() bool {
-	return !d.IsIndex() && (d.Config.MediaType == DockerConfig || d.Config.MediaType == ocispec.MediaTypeImageConfig)
+	return !d.IsIndex() && (d.Config.MediaType == dockerConfig || d.Config.MediaType == ocispec.MediaTypeImageConfig)
 }
 
 // Descriptor points to d.
@@ -159,9 +155,6 @@ func NewIndex(entries []ocispec.Descriptor) ([]byte, error) {
 func AttestationOf(entry ocispec.Descriptor) digest.Digest {
 	return digest.Digest(entry.Annotations["vnd.docker.reference.digest"])
 }
-
-// IsForeign reports whether a layer lies outside the registry, as Windows base layers do.
-func IsForeign(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 }
 
 // DigestTag is the tag that stands for a digest, in cosign's scheme and in OCI's fallback for referrers.
 func DigestTag(d string) string { return strings.Replace(d, ":", "-", 1) }

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/progress"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+func init() {
+	register("", newPushCommand)
+	register("artifact images", newPushCommand)
+}
+
+type pushFlags struct {
+	bundle                                  *bundleFlags
+	imagesDir, to, clusterFile              string
+	username, caFile                        string
+	passwordStdin, plainHTTP, skipTLSVerify bool
+	options                                 registry.PushOptions
+}
+
+func newPushCommand() *cobra.Command {
+	f := new(pushFlags)
+	cmd := &cobra.Command{
+		Use:   "push -a BUNDLE (--to HOST[:PORT][/PATH] | -f CLUSTER)",
+		Short: "Copy a bundle's images into a registry",
+		Long: `Copy a bundle's images into a registry, straight from the file.
+
+docker.io/calico/cni:v1 becomes HOST/calico/cni:v1, and a name with no namespace,
+such as registry.k8s.io/pause, becomes HOST/library/pause. With -f, the Cluster's
+privateRegistry, auths, namespaceOverride and namespaceRewrite apply, and flags win over them.
+
+Only what the registry lacks is sent, so a push can always be run again. Nothing is
+changed if two images would share a name, if a tag would lose a platform, or if a
+delta needs a layer that the registry lacks. Harbor's missing projects are created.`,
+		Example: `  kkbundle push -a bundle.tar.gz --to 127.0.0.1:5000
+  kkbundle push --to harbor.example.com/k8s --ca-file ca.crt --username ci --password-stdin <password.txt
+  kkbundle push -a bundle.tar.gz -f cluster.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	f.bundle = addBundleFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.to, "to", "", "the `REGISTRY`, as HOST[:PORT][/PATH]")
+	flags.StringVarP(&f.clusterFile, "filename", "f", "", "push to the registry of this Cluster `FILE`")
+	flags.StringVar(&f.imagesDir, "images-dir", "", "push an unpacked images `DIR` instead of a bundle")
+	flags.StringVar(&f.username, "username", "", "the `USER` to log in as (default: what docker login or podman login saved)")
+	flags.BoolVar(&f.passwordStdin, "password-stdin", false, "read the user's password from standard input")
+	flags.StringVar(&f.caFile, "ca-file", "", "also trust the authorities in this PEM `FILE`")
+	flags.BoolVar(&f.plainHTTP, "plain-http", false, "allow HTTP without TLS, which loopback addresses always may use")
+	flags.BoolVar(&f.skipTLSVerify, "skip-tls-verify", false, "accept any certificate")
+	flags.BoolVar(&f.options.Overwrite, "overwrite", false, "replace a tag even if that drops a platform from it")
+	flags.BoolVar(&f.options.PublicProjects, "public-projects", false, "let anyone pull from the Harbor projects that are created")
+	flags.IntVar(&f.options.Parallel, "parallel", registry.DefaultParallel, "have at most `N` requests under way")
+	cmd.MarkFlagsOneRequired("to", "filename")
+	cmd.MarkFlagsRequiredTogether("username", "password-stdin")
+	// An unpacked folder has no signature and no base.
+	for _, other := range []string{"artifact", "pubkey", "base"} {
+		cmd.MarkFlagsMutuallyExclusive("images-dir", other)
+	}
+	return acceptKubeKeyFlags(cmd, idleFlag{name: "image-transport", takesValue: true, why: "images always go to a registry"})
+}
+
+func (f *pushFlags) run(cmd *cobra.Command) error {
+	if f.options.Parallel < 1 {
+		return fault.Invalid.Errorf("--parallel must be at least 1")
+	}
+	destination, err := f.destination(cmd)
+	if err != nil {
+		return err
+	}
+	b, err := f.open(cmd)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	f.options.Progress = progress.New(cmd.ErrOrStderr())
+	result, err := registry.Push(cmd.Context(), b, destination, f.options)
+	f.options.Progress.Close()
+	if err != nil {
+		return err
+	}
+	printPushResult(cmd.OutOrStdout(), result)
+	return nil
+}
+
+func (f *pushFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
+	dir := f.imagesDir
+	// With neither flag, KubeKey pushes what it has unpacked.
+	if changed := cmd.Flags().Changed; dir == "" && cmd.Parent().Name() == "images" && !changed("artifact") && !changed("pubkey") && !changed("base") {
+		unpacked := filepath.Join("kubekey", "images")
+		_, bundleErr := os.Stat(f.bundle.path)
+		if _, err := os.Stat(unpacked); err == nil && bundleErr != nil {
+			dir = unpacked
+		}
+	}
+	if dir != "" {
+		return artifact.OpenLayout(dir)
+	}
+	return f.bundle.open(cmd)
+}
+
+func (f *pushFlags) destination(cmd *cobra.Command) (d registry.Destination, err error) {
+	to, plain := strings.CutPrefix(f.to, "http://")
+	d.Registry = strings.TrimPrefix(to, "https://")
+	if f.clusterFile != "" {
+		cluster, err := loadRegistrySettings(cmd, f.clusterFile)
+		if err != nil {
+			return d, err
+		}
+		if d, err = registry.DestinationAt(cluster, d.Registry); err != nil {
+			return d, err
+		}
+	}
+	if d.Embedded {
+		return d, fault.Invalid.Errorf("%s uses the registry that kkbundle runs on its hosts, which is filled over SSH: run 'kkbundle init registry -f %[1]s -a %s', or name another registry with --to", f.clusterFile, f.bundle.path)
+	}
+	for _, text := range d.Warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", text)
+	}
+	d.PlainHTTP, d.SkipTLSVerify = d.PlainHTTP || plain || f.plainHTTP, d.SkipTLSVerify || f.skipTLSVerify
+	if f.caFile != "" {
+		if err := d.TrustFile(f.caFile); err != nil {
+			return d, fmt.Errorf("--ca-file: %w", err)
+		}
+	}
+	if f.passwordStdin {
+		password, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 64<<10))
+		if err != nil {
+			return d, fmt.Errorf("reading the password: %w", err)
+		}
+		if d.Username, d.Password = f.username, strings.TrimRight(string(password), "\r\n"); d.Username == "" || d.Password == "" {
+			return d, fault.Invalid.Errorf("--username, and the password on standard input, must not be empty")
+		}
+	}
+	return d, nil
+}
+
+// loadRegistrySettings reads a Cluster file for a command that does not reach its hosts.
+func loadRegistrySettings(cmd *cobra.Command, path string) (*manifest.Cluster, error) {
+	cluster, warnings, err := manifest.LoadCluster(path, manifest.ClusterOptions{Offsite: true})
+	for _, warning := range warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
+	}
+	return cluster, err
+}
+
+func printPushResult(w io.Writer, result *registry.PushResult) {
+	for _, project := range result.Projects {
+		fmt.Fprintf(w, "created  Harbor project %s\n", project)
+	}
+	present := 0
+	for _, image := range result.Images {
+		state := "pushed "
+		if image.Present {
+			state = "present"
+			present++
+		}
+		fmt.Fprintf(w, "%s  %s\n", state, image.Target)
+	}
+	fmt.Fprintf(w, "images: %d pushed, %d already present; blobs: %d sent (%s), %d mounted\n",
+		len(result.Images)-present, present, result.BlobsSent, progress.Size(result.BytesSent), result.BlobsMounted)
+}

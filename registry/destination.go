@@ -1,0 +1,170 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry/internal/client"
+	"kkbundle.dev/kkbundle/registry/internal/sources"
+)
+
+// Destination is a registry to push to.
+type Destination struct {
+	Naming
+	// Without a Username, a login that Docker or Podman saved is used, unless Embedded is set.
+	Username, Password string
+	// CA, ClientCert and ClientKey are in PEM. The system's authorities are trusted too.
+	CA, ClientCert, ClientKey []byte
+	// PlainHTTP allows HTTP without TLS, which is otherwise for loopback only.
+	PlainHTTP, SkipTLSVerify bool
+	// Embedded marks kkbundle's own registry. It is also recognised by its answers.
+	Embedded bool
+	// Dial replaces this machine's network, if it is set.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Warnings is what DestinationFor could not act on.
+	Warnings []string
+}
+
+// DestinationFor returns a Cluster's registry, with what its auths and
+// insecureRegistries say of it. For the embedded registry the caller adds the CA and the login.
+func DestinationFor(c *manifest.Cluster) (Destination, error) { return DestinationAt(c, "") }
+
+// DestinationAt is DestinationFor with another registry in place of the Cluster's, unless that is empty.
+func DestinationAt(c *manifest.Cluster, registry string) (Destination, error) {
+	d := Destination{Naming: NamingFor(c, registry), Embedded: registry == "" && IsEmbedded(c)}
+	auth := sources.AuthFor(c.Spec.Registry.Auths, d.Registry)
+	d.Username, d.Password, d.PlainHTTP, d.SkipTLSVerify = auth.Username, auth.Password, auth.PlainHTTP, auth.SkipTLSVerify || auth.PlainHTTP
+	if d.Embedded {
+		d.PlainHTTP, d.SkipTLSVerify = false, false
+		return d, nil
+	}
+	if slices.ContainsFunc(c.Spec.Registry.InsecureRegistries, func(entry string) bool {
+		return strings.TrimRight(strings.TrimPrefix(strings.TrimPrefix(entry, "http://"), "https://"), "/") == d.Host()
+	}) {
+		d.PlainHTTP, d.SkipTLSVerify = true, true
+	}
+	config, err := sources.TLSFor(auth, c.Resolve, func(text string) { d.Warnings = append(d.Warnings, text) })
+	if err != nil {
+		return d, fault.Invalid.Errorf("%s:%d: certificates for %s: %w", c.Path(), c.Line("spec.registry.auths"), d.Host(), err)
+	}
+	d.CA, d.ClientCert, d.ClientKey = config.CA, config.Cert, config.Key
+	return d, nil
+}
+
+// TrustFile adds the authorities in a PEM file to CA.
+func (d *Destination) TrustFile(path string) error {
+	config := client.TLS{CA: d.CA}
+	err := config.AddFiles(path, "", "")
+	d.CA = config.CA
+	return fault.Invalid.Wrap(err)
+}
+
+// Probe checks that a registry can be reached, is trusted and accepts the login.
+// It changes nothing. Its error names the cause and the fix.
+func Probe(ctx context.Context, d Destination) error {
+	if err := d.check(); err != nil {
+		return err
+	}
+	t, err := connect(ctx, d, func(string) {})
+	if err == nil {
+		t.Close()
+	}
+	return err
+}
+
+func (d Destination) check() error {
+	if _, err := sources.CleanPrefix(d.Registry); err != nil {
+		return fault.Invalid.Errorf("the registry is not HOST[:PORT][/PATH]: %w", err)
+	}
+	return nil
+}
+
+// target is a connection to a Destination.
+type target struct {
+	*client.Client
+	embedded bool
+}
+
+// attempts is how often a request is tried. The pauses between them add up to 25 seconds, enough for a registry to restart.
+const attempts = 8
+
+func connect(ctx context.Context, d Destination, warn func(string)) (*target, error) {
+	config := client.TLS{CA: d.CA, Cert: d.ClientCert, Key: d.ClientKey, SkipVerify: d.SkipTLSVerify}
+	if !d.Embedded {
+		if err := sources.AddSystemCerts(&config, d.Host()); err != nil {
+			return nil, fault.Invalid.Errorf("certificates for %s: %w", d.Host(), err)
+		}
+	}
+	c, err := client.New(client.Options{
+		Host: d.Host(), TLS: config, PlainHTTP: d.PlainHTTP, Dial: d.Dial,
+		Credentials: func(repository string) (client.Credential, error) {
+			if d.Username != "" || d.Embedded {
+				return client.Credential{Username: d.Username, Password: d.Password}, nil
+			}
+			return sources.StoredLogin(d.Host(), repository, warn), nil
+		},
+	})
+	if err != nil {
+		return nil, fault.Invalid.Wrap(err)
+	}
+	t := &target{Client: c}
+	// A registry that is not there at the start is more often misspelt than restarting.
+	err = c.Retry(ctx, 3, func(ctx context.Context, _ func()) (err error) {
+		t.embedded, err = c.Ping(ctx)
+		return err
+	})
+	t.embedded = t.embedded || d.Embedded
+	switch {
+	case err == nil:
+	case client.IsDenied(err) && !c.UsesPassword() && !c.HasLogin(""):
+		// Harbor and others refuse an anonymous ping, yet serve their public projects.
+	case client.IsNotFound(err):
+		c.Close()
+		return nil, fmt.Errorf("%w; no registry answers there: check the host and the port", err)
+	default:
+		c.Close()
+		return nil, t.explain(err)
+	}
+	return t, nil
+}
+
+// retry repeats a short request while it fails in a way that may pass.
+func (t *target) retry(ctx context.Context, request func(context.Context) error) error {
+	return t.Retry(ctx, attempts, func(ctx context.Context, _ func()) error { return request(ctx) })
+}
+
+// explain adds the likely fix to an error.
+func (t *target) explain(err error) error {
+	_, network := errors.AsType[*client.NetworkError](err)
+	var fix string
+	switch {
+	case errors.Is(err, context.Canceled):
+		return err
+	case client.IsUntrusted(err):
+		fix = "give the registry's CA with --ca-file, or with certsPath in registry.auths, and use a name that its certificate has"
+	case client.IsPlainServer(err):
+		fix = "if the registry has no TLS, use --plain-http, or plainHTTP in registry.auths"
+	case client.IsDenied(err) && !t.HasLogin(""):
+		fix = "give a login with --username and --password-stdin, or in registry.auths"
+	case client.IsDenied(err):
+		fix = "check the user name and the password, and that this user may push there"
+	case client.Status(err) == http.StatusRequestEntityTooLarge:
+		fix = "raise the limit on a request's size in the proxy before the registry"
+	case client.Status(err) == http.StatusInsufficientStorage:
+		fix = "make room and run this again: what has arrived is kept"
+	case client.Status(err) >= http.StatusInternalServerError:
+		fix = "see the registry's log and free space, then run this again: what has arrived is kept"
+	case network:
+		fix = "check that the registry is running and can be reached"
+	default:
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, fix)
+}

@@ -1,0 +1,135 @@
+// Package api is what kkbundle's two registry servers share: the protocol's
+// paths and errors, and the few additions that the embedded registry makes.
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"regexp"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/imageref"
+)
+
+// The embedded registry's additions to the protocol.
+const (
+	// EmbeddedHeader is on every response, so that a client knows whom it talks to.
+	EmbeddedHeader = "Kkbundle-Registry"
+	// OriginsPath lists the Origins on GET, and adds to them on POST.
+	OriginsPath = "/kkbundle/v1/origins"
+	// HubMirrorName is the host name under which every request is one for Docker Hub.
+	HubMirrorName = "hub.kkbundle.internal"
+)
+
+// Origin says where the embedded registry keeps an image that came from elsewhere.
+type Origin struct {
+	// Name is the source's registry and repository.
+	Name string `json:"name"`
+	// Tag is the source's. It is empty for an image that is pulled by digest only.
+	Tag        string `json:"tag,omitempty"`
+	Repository string `json:"repository"`
+	Digest     string `json:"digest"`
+}
+
+// Kind is the part of a path that follows the repository.
+type Kind string
+
+// The kinds of path.
+const (
+	Manifests Kind = "manifests"
+	Blobs     Kind = "blobs"
+	Uploads   Kind = "blobs/uploads"
+	Tags      Kind = "tags"
+	Referrers Kind = "referrers"
+)
+
+// Route is a request's path, taken apart.
+type Route struct {
+	Repository string
+	Kind       Kind
+	// Reference is a tag, a digest, an upload's id, or "list".
+	Reference string
+}
+
+var routePattern = regexp.MustCompile(`^/v2/(.+?)/(blobs/uploads|manifests|blobs|tags|referrers)/((?:\w[\w.:=-]*)?)$`)
+
+// ParseRoute reads a path below /v2/. Its parts are safe to use in file names.
+func ParseRoute(path string) (Route, bool) {
+	m := routePattern.FindStringSubmatch(path)
+	if m == nil || imageref.CheckRepository(m[1]) != nil {
+		return Route{}, false
+	}
+	return Route{m[1], Kind(m[2]), m[3]}, true
+}
+
+// Path is the inverse of ParseRoute.
+func (r Route) Path() string { return "/v2/" + r.Repository + "/" + string(r.Kind) + "/" + r.Reference }
+
+// NotFound answers that what a route names does not exist.
+func (r Route) NotFound(w http.ResponseWriter, message string) {
+	code := "NAME_UNKNOWN"
+	switch r.Kind {
+	case Manifests:
+		code = "MANIFEST_UNKNOWN"
+	case Blobs:
+		code = "BLOB_UNKNOWN"
+	case Uploads, Tags, Referrers:
+	}
+	Error(w, http.StatusNotFound, code, message)
+}
+
+// Error answers in the protocol's form for errors.
+func Error(w http.ResponseWriter, status int, code, message string) {
+	type item struct {
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	}
+	w.Header().Del("Content-Length")
+	JSON(w, status, struct {
+		Errors []item `json:"errors"`
+	}{[]item{{code, message}}})
+}
+
+// JSON answers with a value.
+func JSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // The client has gone.
+}
+
+// IsRead reports whether a request changes nothing.
+func IsRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+
+// Serve answers on a listener, with TLS if there is a certificate, until ctx
+// ends. Requests under way then get a few seconds to finish.
+func Serve(ctx context.Context, listener net.Listener, certificate *tls.Certificate, handler http.Handler) error {
+	if certificate != nil {
+		listener = tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*certificate}})
+	}
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		// Its only news is failed handshakes, of which every port scan makes many.
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	done := make(chan error, 1)
+	go func() { done <- server.Serve(listener) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	if err := server.Shutdown(grace); errors.Is(err, context.DeadlineExceeded) {
+		return server.Close()
+	}
+	return nil
+}

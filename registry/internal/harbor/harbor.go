@@ -1,0 +1,87 @@
+// Package harbor creates the projects without which Harbor refuses a push.
+// It uses Harbor's API v2.0, which came with Harbor 2.0.
+package harbor
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"kkbundle.dev/kkbundle/registry/internal/client"
+)
+
+const root = "/api/v2.0"
+
+// LackingProjects returns those of the projects that Harbor does not have, and none for any other registry.
+func LackingProjects(ctx context.Context, c *client.Client, projects []string) ([]string, error) {
+	if !detect(ctx, c) {
+		return nil, nil
+	}
+	var lacking []string
+	for _, project := range projects {
+		absent, err := lacks(ctx, c, project)
+		if err != nil {
+			return nil, err
+		}
+		if absent {
+			lacking = append(lacking, project)
+		}
+	}
+	return lacking, nil
+}
+
+// detect reports whether a registry is Harbor, by its login challenge or an endpoint that needs no login.
+func detect(ctx context.Context, c *client.Client) bool {
+	if c.Service() == "harbor-registry" {
+		return true
+	}
+	resp, err := c.Expect(ctx, client.Request{Method: http.MethodGet, URL: root + "/systeminfo", Login: client.NoLogin}, http.StatusOK)
+	if err != nil {
+		return false // Other registries turn the path down in all sorts of ways.
+	}
+	defer client.Discard(resp)
+	var info struct {
+		AuthMode string `json:"auth_mode"`
+		Version  string `json:"harbor_version"`
+	}
+	parsed := json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&info) == nil
+	return parsed && info.AuthMode+info.Version != ""
+}
+
+// Project returns the project that a repository lies in.
+func Project(repository string) string {
+	project, _, _ := strings.Cut(repository, "/")
+	return project
+}
+
+// lacks reports whether a project is known not to exist. A robot account may not be allowed to ask.
+func lacks(ctx context.Context, c *client.Client, project string) (bool, error) {
+	r := client.Request{Method: http.MethodHead, URL: root + "/projects?project_name=" + url.QueryEscape(project), Login: client.BasicLogin}
+	resp, err := c.Expect(ctx, r, http.StatusOK, http.StatusNotFound, http.StatusUnauthorized, http.StatusForbidden)
+	if err != nil {
+		return false, err
+	}
+	client.Discard(resp)
+	return resp.StatusCode == http.StatusNotFound, nil
+}
+
+// Create makes a project. It is no error if someone else has just done so.
+func Create(ctx context.Context, c *client.Client, project string, public bool) error {
+	body, err := json.Marshal(struct {
+		Name     string            `json:"project_name"`
+		Metadata map[string]string `json:"metadata"`
+	}{project, map[string]string{"public": strconv.FormatBool(public)}})
+	if err != nil {
+		return err
+	}
+	r := client.Request{Method: http.MethodPost, URL: root + "/projects", Login: client.BasicLogin}.WithBytes("application/json", body)
+	resp, err := c.Expect(ctx, r, http.StatusCreated, http.StatusConflict)
+	if err == nil {
+		client.Discard(resp)
+	}
+	return err
+}

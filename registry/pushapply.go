@@ -1,0 +1,102 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"kkbundle.dev/kkbundle/registry/internal/api"
+	"kkbundle.dev/kkbundle/registry/internal/document"
+	"kkbundle.dev/kkbundle/registry/internal/harbor"
+)
+
+// apply makes the changes, in an order that never lets a tag name something incomplete.
+func (p *push) apply(ctx context.Context, blobs []*blob) (*PushResult, error) {
+	result := &PushResult{Projects: p.projects}
+	for _, project := range p.projects {
+		if err := p.target.retry(ctx, func(ctx context.Context) error {
+			return harbor.Create(ctx, p.target.Client, project, p.options.PublicProjects)
+		}); err != nil {
+			return nil, fmt.Errorf("creating the Harbor project %s: %w", project, err)
+		}
+	}
+	if err := p.sendBlobs(ctx, blobs, result); err != nil {
+		return nil, err
+	}
+
+	// One repository's images go one by one, since they may share manifests and lists of referrers.
+	byRepository := map[string][]*job{}
+	for _, signatures := range []bool{false, true} {
+		for _, j := range p.jobs {
+			if (j.image.Subject != "") == signatures {
+				byRepository[j.target.Repository] = append(byRepository[j.target.Repository], j)
+			}
+		}
+	}
+	if err := inParallel(ctx, p, slices.Sorted(maps.Keys(byRepository)), func(ctx context.Context, repository string) error {
+		for _, j := range byRepository[repository] {
+			if err := p.target.retry(ctx, func(ctx context.Context) error { return p.sendManifests(ctx, j) }); err != nil {
+				return fmt.Errorf("pushing %s: %w", j.target, err)
+			}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+
+	var origins []api.Origin
+	for _, j := range p.jobs {
+		result.Images = append(result.Images, PushedImage{Source: j.image.Reference, Target: j.target.String(), Digest: j.origin().Digest, Present: j.present})
+		if j.unrecorded {
+			origins = append(origins, j.origin())
+		}
+	}
+	if len(origins) > 0 {
+		if err := p.target.retry(ctx, func(ctx context.Context) error { return p.target.AddOrigins(ctx, origins) }); err != nil {
+			return nil, fmt.Errorf("recording the images' original names: %w", err)
+		}
+	}
+	return result, nil
+}
+
+func (p *push) sendManifests(ctx context.Context, j *job) error {
+	if j.present && !j.unlisted {
+		return nil
+	}
+	var d *document.Document
+	for i, m := range j.graph.Manifests {
+		var err error
+		if d, err = document.Parse(m.Data); err != nil {
+			return err
+		}
+		identifier := string(d.Digest)
+		if i == len(j.graph.Manifests)-1 && j.tag != "" {
+			identifier = j.tag
+		}
+		if err := p.target.PutManifest(ctx, j.target.Repository, identifier, d); err != nil {
+			return err
+		}
+	}
+	if j.isReferrer() {
+		return p.listReferrer(ctx, j, d)
+	}
+	return nil
+}
+
+// listReferrer keeps the list that clients fall back on where a registry has no API for referrers.
+func (p *push) listReferrer(ctx context.Context, j *job, referrer *document.Document) error {
+	listed, native, err := p.target.Referrers(ctx, j.target.Repository, j.image.Subject)
+	if err != nil || native || lists(listed, j.image.Digest) {
+		return err
+	}
+	data, err := document.NewIndex(append(listed, referrer.AsReferrer()))
+	if err != nil {
+		return err
+	}
+	index, err := document.Parse(data)
+	if err != nil {
+		return err
+	}
+	return p.target.PutManifest(ctx, j.target.Repository, document.DigestTag(j.image.Subject), index)
+}

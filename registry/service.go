@@ -1,0 +1,128 @@
+package registry
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/registry/internal/api"
+	"kkbundle.dev/kkbundle/registry/internal/service"
+)
+
+// HubMirrorName is the name to give Docker for the embedded registry as its
+// mirror. Docker does not say which registry it means, so the host name has to.
+const HubMirrorName = api.HubMirrorName
+
+// ServiceConfig is the embedded registry's configuration file, which holds no secret.
+type ServiceConfig struct {
+	// Listen is [HOST]:PORT.
+	Listen   string `json:"listen"`
+	DataDir  string `json:"dataDir"`
+	CertFile string `json:"certFile"`
+	KeyFile  string `json:"keyFile"`
+	// PushUser is the one user who may push. Without one the registry is read-only.
+	PushUser string `json:"pushUser,omitempty"`
+	// PushPasswordSHA256 comes from HashPassword.
+	PushPasswordSHA256 string `json:"pushPasswordSHA256,omitempty"`
+}
+
+// HashPassword gives ServiceConfig's form of a password. The hash is a fast one, so the password should be random.
+func HashPassword(password string) string {
+	sum := sha256.Sum256([]byte(password))
+	return hex.EncodeToString(sum[:])
+}
+
+// LoadServiceConfig reads a configuration file.
+func LoadServiceConfig(path string) (ServiceConfig, error) {
+	var config ServiceConfig
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return config, fault.Invalid.Wrap(err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&config); err == nil {
+		err = config.check()
+	}
+	if err != nil {
+		return config, fault.Invalid.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+func (c ServiceConfig) check() error {
+	var problems []error
+	for _, field := range [][2]string{{"listen", c.Listen}, {"dataDir", c.DataDir}, {"certFile", c.CertFile}, {"keyFile", c.KeyFile}} {
+		if field[1] == "" {
+			problems = append(problems, fmt.Errorf("%s is missing", field[0]))
+		}
+	}
+	if sum, err := hex.DecodeString(c.PushPasswordSHA256); c.PushUser != "" && (err != nil || len(sum) != sha256.Size) {
+		problems = append(problems, errors.New("pushPasswordSHA256 is not 64 hexadecimal digits"))
+	}
+	return errors.Join(problems...)
+}
+
+// RunService runs the embedded registry until ctx ends. Anyone may pull, and
+// pushing needs the login. Once it listens it calls ready, which may be nil, and
+// tells systemd. Failures that are not a client's go to log.
+func RunService(ctx context.Context, config ServiceConfig, log io.Writer, ready func(net.Addr)) error {
+	if err := config.check(); err != nil {
+		return fault.Invalid.Wrap(err)
+	}
+	certificate, err := loadCertificate(config.CertFile, config.KeyFile)
+	if err != nil {
+		return err
+	}
+	// The port comes first, so that a second copy fails before it touches the first one's uploads.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }()
+	sum, _ := hex.DecodeString(config.PushPasswordSHA256) // check has seen it.
+	handler, err := service.New(ctx, service.Options{
+		DataDir: config.DataDir, PushUser: config.PushUser, PushPasswordSHA256: sum, Certificate: certificate.Leaf, Log: log,
+	})
+	if err != nil {
+		return fmt.Errorf("opening the registry's data: %w", err)
+	}
+	if ready != nil {
+		ready(listener.Addr())
+	}
+	if err := notifySystemd(ctx); err != nil {
+		return fmt.Errorf("telling systemd that the registry is ready: %w", err)
+	}
+	return api.Serve(ctx, listener, certificate, handler)
+}
+
+func loadCertificate(certFile, keyFile string) (*tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, fault.Invalid.Errorf("reading the certificate %s and its key %s: %w", certFile, keyFile, err)
+	}
+	return &certificate, nil
+}
+
+// notifySystemd does what sd_notify(3) does, if we run as a Type=notify unit.
+func notifySystemd(ctx context.Context) error {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return nil
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unixgram", socket)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(conn, "READY=1")
+	return errors.Join(err, conn.Close())
+}
