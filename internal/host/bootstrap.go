@@ -51,7 +51,7 @@ type bootstrap struct {
 }
 
 func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, error) {
-	clock, stopClock := newWatchdog(ctx, r.Timeout)
+	clock, stopClock := newWatchdog(ctx, r.loginTimeout())
 	defer stopClock()
 	keep := closeWith(clock, c)
 	b := &bootstrap{options: o, route: r, client: c, layout: cmp.Or(o.layout, &defaultLayout), clock: clock}
@@ -60,6 +60,8 @@ func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, e
 	err := b.becomeRoot(false)
 	if errors.Is(err, errNeedsTerminal) {
 		o.logf(r.Name, "sudo requires a terminal")
+		// sshd counts the closed session against MaxSessions until its loop has turned once more.
+		_, _, _ = c.SendRequest("keepalive@openssh.com", true, nil)
 		err = b.becomeRoot(true)
 	}
 	var arch string
@@ -72,7 +74,7 @@ func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, e
 			said = b.shell.said.quote()
 		}
 		return nil, failure(TimedOut, "check that the user's shell start-up files and sudo wait for nothing, or raise the host's timeout",
-			"after the login, the host made no progress for %s%s", r.Timeout, said)
+			"after the login, the host made no progress for %s%s", clock.patience(), said)
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err

@@ -36,6 +36,7 @@ func eventually(t *testing.T, what string, done func() bool) {
 
 func TestUploadedAgentLeavesNothing(t *testing.T) {
 	f := newFixture(t, func(s *server) {
+		s.config.RekeyThreshold = window
 		s.profile = `umask 077; echo 欢迎; echo 'kkbundle: not found'; echo warning >&2; printf 'no newline'`
 	})
 	binary, err := os.ReadFile("/proc/self/exe")

@@ -57,10 +57,16 @@ func (o *Options) logIn(ctx context.Context, r *route) (*client, error) {
 	}
 	defer attempt.close()
 	keys := newHostKeys(o, r)
-	config := &ssh.ClientConfig{
-		User:            r.User,
-		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error { return keys.verify(key) },
-	}
+	var first ssh.HostKeyCallback
+	config := &ssh.ClientConfig{User: r.User, HostKeyCallback: func(name string, addr net.Addr, key ssh.PublicKey) error {
+		// A long transfer renews the session's keys, which brings us here again.
+		if first != nil {
+			return first(name, addr, key)
+		}
+		first = ssh.FixedHostKey(key)
+		clock.allow(r.loginTimeout())
+		return keys.verify(key)
+	}}
 	if config.HostKeyAlgorithms, err = keys.algorithms(); err != nil {
 		return nil, err
 	}
@@ -82,7 +88,7 @@ func (o *Options) logIn(ctx context.Context, r *route) (*client, error) {
 	switch {
 	case clock.stalled():
 		return nil, failure(TimedOut, "check that the port is sshd's and that the host is not overloaded, or raise the host's timeout",
-			"%s took the connection, but the login made no progress for %s", r.hostPort(), r.Timeout)
+			"%s took the connection, but the login made no progress for %s", r.hostPort(), clock.patience())
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case attempt.allowed != nil:

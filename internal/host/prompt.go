@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -42,21 +43,29 @@ var errStalled = errors.New("no progress")
 // A watchdog is a context that ends, with errStalled, when nothing has moved for a while.
 type watchdog struct {
 	context.Context
-	limit time.Duration
+	limit atomic.Int64 // a time.Duration
 	timer *time.Timer
 }
 
 func newWatchdog(ctx context.Context, limit time.Duration) (w *watchdog, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	w = &watchdog{ctx, limit, time.AfterFunc(limit, func() { cancel(errStalled) })}
+	w = &watchdog{Context: ctx, timer: time.AfterFunc(limit, func() { cancel(errStalled) })}
+	w.limit.Store(int64(limit))
 	return w, func() {
 		w.timer.Stop()
 		cancel(nil)
 	}
 }
 
-func (w *watchdog) moved()        { w.timer.Reset(w.limit) }
-func (w *watchdog) stalled() bool { return errors.Is(context.Cause(w), errStalled) }
+// allow changes the limit, and starts the clock again.
+func (w *watchdog) allow(limit time.Duration) {
+	w.limit.Store(int64(limit))
+	w.moved()
+}
+
+func (w *watchdog) patience() time.Duration { return time.Duration(w.limit.Load()) }
+func (w *watchdog) moved()                  { w.timer.Reset(w.patience()) }
+func (w *watchdog) stalled() bool           { return errors.Is(context.Cause(w), errStalled) }
 
 // Write counts as movement.
 func (w *watchdog) Write(p []byte) (int, error) {

@@ -42,7 +42,9 @@ func (o *Options) resolve(t Target, jumps []string, depth int) (*route, error) {
 		return nil, failure(BadConfig, fix, "%v", err)
 	}
 	for _, place := range config.Skipped {
-		o.notifyf(t.Name, "%s: this kind of Match is not supported, so its block is skipped", place)
+		if _, told := o.skipped.LoadOrStore(place, nil); !told {
+			o.notifyf(t.Name, "%s: this kind of Match is not supported, so its block is skipped", place)
+		}
 	}
 	r := &route{Target: t, alias: t.Address, config: config, isJump: depth > 0}
 	r.Address, r.User = config.HostName(), config.User()
@@ -99,6 +101,10 @@ func (r *route) setting(keyword string) string {
 	}
 	return ""
 }
+
+// loginTimeout bounds each stage after the host has answered. It is generous because sshd
+// and sudo look names up, and offline hosts often list name servers that never answer.
+func (r *route) loginTimeout() time.Duration { return max(r.Timeout, time.Minute) }
 
 func (r *route) hostPort() string { return net.JoinHostPort(r.Address, strconv.Itoa(r.Port)) }
 

@@ -26,7 +26,7 @@ import (
 // TestMain lets the test binary stand in for kkbundle as the agent.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "agent" {
-		if err := Serve(context.Background(), os.Stdin, os.Stdout, hashProc, selfProc); err != nil {
+		if err := Serve(context.Background(), os.Stdin, os.Stdout, hashProc, pidProc); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -35,14 +35,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-type self struct {
-	PID  int
-	Path string
-}
-
-var selfProc = NewProc("self", func(context.Context, none, io.Reader) (self, error) {
-	return self{os.Getpid(), os.Args[0]}, nil
-})
+var pidProc = NewProc("pid", func(context.Context, none, io.Reader) (int, error) { return os.Getpid(), nil })
 
 const awkwardPassword = `a $b 'c' "d" \e `
 

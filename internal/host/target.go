@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"io"
+	"sync"
 	"time"
 )
 
@@ -29,7 +30,7 @@ type Target struct {
 	// Bastion is a jump host, which replaces the configuration's ProxyJump. If it
 	// has no password or key of its own, it is offered the target's.
 	Bastion *Target
-	// Timeout bounds connecting and each stage of logging in. The default is 30 seconds.
+	// Timeout bounds connecting; the default is 30 seconds. Each later stage gets a minute, or this if longer.
 	Timeout time.Duration
 }
 
@@ -63,6 +64,7 @@ type Options struct {
 	answers answers
 	keys    keyring
 	jumps   jumpPool
+	skipped sync.Map // the Match blocks that have been reported
 	// layout replaces defaultLayout in tests, which are not root.
 	layout *layout
 }
