@@ -80,6 +80,7 @@ func (a apt) prepare(ctx context.Context, w *workspace) error {
 		{"APT::Sandbox::User", "root"}, // _apt could not enter the workspace
 		{"APT::Install-Recommends", "false"},
 		{"APT::Get::Assume-Yes", "true"},
+		{"APT::Get::Always-Include-Phased-Updates", "true"},
 		{"Dpkg::Use-Pty", "false"},
 		{"DPkg::Lock::Timeout", "60"},
 	}

@@ -3,36 +3,42 @@ package repo
 import (
 	"crypto/sha256"
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
 	"strings"
+
+	"kkbundle.dev/kkbundle/repo/internal/catalog"
 )
 
 var hashes = map[string]func() hash.Hash{"sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New}
 
-// copyChecked copies size bytes, and fails unless they are all there is and have the digest.
+// mismatch is content that was read well, and is wrong.
+type mismatch struct{ error }
+
+// copyChecked copies a file, and fails unless it has the digest and, if that is not -1, the size.
 func copyChecked(w io.Writer, r io.Reader, digest string, size int64) error {
 	algorithm, _, _ := strings.Cut(digest, ":")
 	if hashes[algorithm] == nil {
-		return fmt.Errorf("%q is not a SHA-256, SHA-384 or SHA-512 digest", digest)
+		return mismatch{errors.New("that has no SHA-256, SHA-384 or SHA-512 hash of it")}
+	}
+	limit := size
+	if size < 0 {
+		limit = catalog.MaxIndex
 	}
 	h := hashes[algorithm]()
-	n, err := io.Copy(io.MultiWriter(w, h), io.LimitReader(r, size))
-	if err != nil {
-		return err
-	}
-	// Reading to the end also lets a reader that checks as it streams have its say.
-	more, err := io.Copy(io.Discard, io.LimitReader(r, 1))
+	// Reading past the end also lets a reader that checks as it streams have its say.
+	n, err := io.Copy(io.MultiWriter(w, h), io.LimitReader(r, limit+1))
 	switch got := fmt.Sprintf("%s:%x", algorithm, h.Sum(nil)); {
 	case err != nil:
 		return err
 	case n < size:
-		return fmt.Errorf("it has %d bytes, not %d", n, size)
-	case more > 0:
-		return fmt.Errorf("it has more than %d bytes", size)
+		return mismatch{fmt.Errorf("it has %d bytes, not %d", n, size)}
+	case n > limit:
+		return mismatch{fmt.Errorf("it has more than %d bytes", limit)}
 	case got != digest:
-		return fmt.Errorf("its digest is %s, not %s", got, digest)
+		return mismatch{fmt.Errorf("its digest is %s, not %s", got, digest)}
 	}
 	return nil
 }

@@ -63,11 +63,7 @@ func (iso *ISO) Packages() ([]artifact.Package, error) {
 }
 
 func listed(family Family, name, version, arch, digest string) artifact.Package {
-	p := artifact.Package{Type: string(family), Name: name, Version: version, Arch: arch}
-	if sum, ok := strings.CutPrefix(digest, "sha256:"); ok {
-		p.SHA256 = sum
-	}
-	return p
+	return artifact.Package{Type: string(family), Name: name, Version: version, Arch: arch, SHA256: sha256Of(digest)}
 }
 
 // Lacks returns the wants, optional or not, that no package in the ISO is or provides.

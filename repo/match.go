@@ -8,6 +8,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/repo/internal/distro"
 )
 
 // Fit says how an ISO matched a host.
@@ -69,13 +70,17 @@ type matchRule struct {
 func matchRules(host OS) []matchRule {
 	self := func(id string) bool { return strings.EqualFold(id, host.ID) }
 	rules := []matchRule{
+		// openEuler's service packs share a VERSION_ID, and differ only in their PRETTY_NAME.
+		{Exact, func(id, version string) bool {
+			return self(id) && strings.EqualFold(id, "openEuler") && strings.EqualFold(version, distro.OpenEulerRelease(host.PrettyName))
+		}},
 		{Exact, func(id, version string) bool { return id == host.ID && version == host.Version }},
 		{IgnoringCase, func(id, version string) bool { return self(id) && strings.EqualFold(version, host.Version) }},
 		{MajorVersion, func(id, version string) bool { return self(id) && sameMajor(version, host.Version) }},
 	}
 	for _, like := range host.IDLike {
 		rules = append(rules, matchRule{IDLike, func(id, version string) bool {
-			sameBase := host.Codename != "" && host.Codename == codename(id, version)
+			sameBase := host.Codename != "" && host.Codename == distro.Codename(id, version)
 			return strings.EqualFold(id, like) && (sameBase || sameMajor(version, host.Version))
 		}})
 	}
@@ -87,22 +92,13 @@ func matchRules(host OS) []matchRule {
 	// unless the host is known to be built on another.
 	for _, like := range host.IDLike {
 		rules = append(rules, matchRule{IDLike, func(id, _ string) bool {
-			return strings.EqualFold(id, like) && !isEnterprise(host.ID) && !isCodenameOf(id, host.Codename)
+			return strings.EqualFold(id, like) && !isEnterprise(host.ID) && !distro.IsCodenameOf(id, host.Codename)
 		}})
 	}
 	return rules
 }
 
 func isEnterprise(id string) bool { return slices.Contains(enterpriseLinux, strings.ToLower(id)) }
-
-func isCodenameOf(id, name string) bool {
-	for _, known := range codenames[strings.ToLower(id)] {
-		if known == name {
-			return true
-		}
-	}
-	return false
-}
 
 // nearer orders versions by how well they suit a host: first those not newer than the host's, newest first, since their
 // packages force no upgrades; then the newer ones, oldest first.
@@ -125,8 +121,31 @@ func matchWarning(fit Fit, iso artifact.File, host OS) string {
 	case fit == IDLike:
 		return fmt.Sprintf("the bundle has no packages for %s %s; using those for %s %s, which is related by ID_LIKE",
 			host.ID, host.Version, iso.OS.ID, iso.OS.Version)
-	case fit == MajorVersion && strings.EqualFold(host.ID, "ubuntu") && codename(iso.OS.ID, iso.OS.Version) != codename(host.ID, host.Version):
+	case fit == MajorVersion && strings.EqualFold(host.ID, "ubuntu") && distro.Codename(iso.OS.ID, iso.OS.Version) != distro.Codename(host.ID, host.Version):
 		return fmt.Sprintf("using the packages for ubuntu %s on %s, which is another release", iso.OS.Version, host.Version)
 	}
 	return ""
+}
+
+// numbers returns a version's leading numbers: [22 3] for "22.03-LTS", and [10] for Kylin's "V10SP3".
+func numbers(version string) []int {
+	var result []int
+	for part := range strings.SplitSeq(strings.TrimLeft(version, "vV"), ".") {
+		n, digits := 0, 0
+		for ; digits < len(part) && digits < 9 && part[digits] >= '0' && part[digits] <= '9'; digits++ {
+			n = n*10 + int(part[digits]-'0')
+		}
+		if digits > 0 {
+			result = append(result, n)
+		}
+		if digits == 0 || digits < len(part) {
+			break
+		}
+	}
+	return result
+}
+
+func sameMajor(a, b string) bool {
+	x, y := numbers(a), numbers(b)
+	return len(x) > 0 && len(y) > 0 && x[0] == y[0]
 }

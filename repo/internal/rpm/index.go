@@ -6,6 +6,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"html"
 	"io"
 	"regexp"
 	"strings"
@@ -149,3 +150,35 @@ func ListsFile(entry []byte, file string) bool {
 }
 
 var textEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
+
+// Summary returns an entry's architecture and the names under which it can be required, at a tenth of the cost of Parse.
+// One of the names is its IDKey.
+func Summary(entry []byte) (arch string, names []string) {
+	arch, _ = between(entry, "<arch>", "<")
+	name, _ := between(entry, "<name>", "<")
+	checksum, _ := between(entry, "<checksum ", "<")
+	_, sum, _ := strings.Cut(checksum, ">")
+	names = []string{html.UnescapeString(name), IDKey(strings.ToLower(strings.TrimSpace(sum)))}
+	provides, _ := between(entry, "<rpm:provides>", "</rpm:provides>")
+	for name, rest := between([]byte(provides), ` name="`, `"`); rest != nil; name, rest = between(rest, ` name="`, `"`) {
+		names = append(names, html.UnescapeString(name))
+	}
+	for element, rest := between(entry, "<file", "<"); rest != nil; element, rest = between(rest, "<file", "<") {
+		_, file, _ := strings.Cut(element, ">")
+		names = append(names, html.UnescapeString(file))
+	}
+	return arch, names
+}
+
+// IDKey returns a name, which no capability has, for the package with this FileListID.
+func IDKey(id string) string { return "\x00" + id }
+
+// between returns the text between the first opening and the next closing, and what follows; or nil for that.
+func between(data []byte, opening, closing string) (string, []byte) {
+	_, data, _ = bytes.Cut(data, []byte(opening))
+	text, rest, found := bytes.Cut(data, []byte(closing))
+	if !found {
+		return "", nil
+	}
+	return string(text), rest
+}

@@ -1,0 +1,91 @@
+package repo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"strings"
+)
+
+// Downloader fetches URLs.
+type Downloader interface {
+	// Fetch passes a URL's content to sink, which it may call again from the start after a failure.
+	// sha256 is "" and size is -1 where unknown. For a URL that does not exist, the error matches fs.ErrNotExist.
+	Fetch(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error
+}
+
+// DownloadFunc is a function as a Downloader.
+type DownloadFunc func(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error
+
+// Fetch calls f.
+func (f DownloadFunc) Fetch(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error {
+	return f(ctx, url, sha256, size, sink)
+}
+
+func sha256Of(digest string) string {
+	if sum, ok := strings.CutPrefix(digest, "sha256:"); ok {
+		return sum
+	}
+	return ""
+}
+
+// joinURL appends a path from an index. Some object stores read a bare "+" as a space.
+func joinURL(base, path string) string {
+	return strings.TrimRight(base, "/") + "/" + strings.ReplaceAll((&url.URL{Path: path}).EscapedPath(), "+", "%2B")
+}
+
+// withoutLogin returns a URL as it may be shown or recorded.
+func withoutLogin(address string) string {
+	u, err := url.Parse(address)
+	if err != nil || u.User == nil {
+		return address
+	}
+	u.User = nil
+	return u.String()
+}
+
+// fetchSmall returns a file that has no hash to be checked against.
+func fetchSmall(ctx context.Context, d Downloader, address string, limit int64) ([]byte, error) {
+	var data bytes.Buffer
+	err := d.Fetch(ctx, address, "", -1, func(r io.Reader) error {
+		data.Reset()
+		n, err := data.ReadFrom(io.LimitReader(r, limit+1))
+		if n > limit {
+			return fmt.Errorf("%s is larger than the limit of %d KiB", withoutLogin(address), limit>>10)
+		}
+		return err
+	})
+	return data.Bytes(), err
+}
+
+// spool is a temporary file that holds one download at a time, so that nothing is used before all of it is checked.
+type spool struct{ file *os.File }
+
+func newSpool(dir string) (spool, error) {
+	f, err := os.CreateTemp(dir, "kkbundle-download-*")
+	return spool{f}, err
+}
+
+func (s spool) remove() {
+	_ = s.file.Close()
+	_ = os.Remove(s.file.Name())
+}
+
+// fetch downloads and checks a file. The result is good until the next call.
+func (s spool) fetch(ctx context.Context, d Downloader, address, digest string, size int64) (*io.SectionReader, error) {
+	var written int64
+	err := d.Fetch(ctx, address, sha256Of(digest), size, func(r io.Reader) error {
+		w := io.NewOffsetWriter(s.file, 0)
+		err := copyChecked(w, r, digest, size)
+		if _, wrong := errors.AsType[mismatch](err); wrong {
+			return fmt.Errorf("%s does not match the repository's index: %w", withoutLogin(address), err)
+		}
+		written, _ = w.Seek(0, io.SeekCurrent)
+		return err
+	})
+	return io.NewSectionReader(s.file, 0, written), err
+}
