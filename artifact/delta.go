@@ -133,8 +133,8 @@ func counted(n int, noun string) string {
 // String names the base for a person.
 func (b Base) String() string { return fmt.Sprintf("bundle %.12s (%s)", b.ID, b.Contents) }
 
-// wantedBase returns the newest base that was not given, or nil if there is none.
-func (b *Bundle) wantedBase() *Base {
+// WantedBase returns the newest base of a delta that was not given, and nil if nothing is lacking.
+func (b *Bundle) WantedBase() *Base {
 	for b.base != nil {
 		b = b.base
 	}
@@ -196,7 +196,7 @@ func (b *Bundle) inherit() error {
 		}
 		if from := held[it.sha256]; from != nil && from.size == it.size {
 			it.owner, it.member, it.section = from.owner, from.member, from.section
-		} else if b.wantedBase() == nil {
+		} else if b.WantedBase() == nil {
 			return b.damaged(fmt.Errorf("%s is left to the base, which does not have it", it.path))
 		}
 	}

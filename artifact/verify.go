@@ -169,7 +169,7 @@ func (b *Bundle) unchecked(leftToBase int) []string {
 		sentences = append(sentences, "a "+string(b.kind)+" has lost the footer that holds the hash of kkbundle.json, so the index itself is unchecked")
 	}
 	if leftToBase > 0 {
-		sentences = append(sentences, fmt.Sprintf("%d of its entries are left to %s: give that with --base", leftToBase, b.wantedBase()))
+		sentences = append(sentences, fmt.Sprintf("%d of its entries are left to %s: give that with --base", leftToBase, b.WantedBase()))
 	}
 	if b.signature.KeyID != "" && !b.signature.Verified {
 		sentences = append(sentences, "its signature, which claims to be from key "+b.signature.KeyID+": give the key with --pubkey")

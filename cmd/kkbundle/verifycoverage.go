@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+// verifyCoverage checks that a bundle holds all that a cluster needs.
+func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cluster, path string, localStorage bool) error {
+	out := cmd.OutOrStdout()
+	decisions, notes, err := needs.Decide(cluster, b.Index(), nil)
+	if err != nil {
+		return err
+	}
+	decisions.LocalStorage = decisions.LocalStorage || localStorage
+	for _, note := range notes {
+		fmt.Fprintf(out, "note: %s\n", note)
+	}
+	options := needs.CheckOptions{Open: b.Open, Lacks: func(iso artifact.File) ([]string, error) {
+		lacking, err := packagesLacking(b, iso, cluster)
+		if errors.Is(err, artifact.ErrInBase) {
+			fmt.Fprintf(out, "not checked: the packages in %s, which is in the base\n", iso.Path)
+			return nil, nil
+		}
+		return lacking, err
+	}}
+	for _, f := range b.Index().Files {
+		if (f.Component == artifact.YAML || f.Component == artifact.Network) && !b.Has(f.Path) {
+			fmt.Fprintln(out, "not checked: which images this cluster's values make the bundle's YAML run, since some of that is in the base")
+			options.Open = nil
+			break
+		}
+	}
+	warnings, err := needs.Check(cluster, decisions, b.Index(), options)
+	for _, warning := range warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, "ok: it holds all that %s needs\n", path)
+	return err
+}
+
+// packagesLacking returns those of a cluster's extra packages that an ISO cannot supply.
+func packagesLacking(b *artifact.Bundle, f artifact.File, cluster *manifest.Cluster) ([]string, error) {
+	iso, err := openBundledISO(b, f)
+	if err != nil {
+		return nil, err
+	}
+	names := cluster.Spec.System.Debs
+	if iso.Family() == repo.RPM {
+		names = cluster.Spec.System.RPMs
+	}
+	var wants []repo.Want
+	for _, name := range names {
+		wants = append(wants, repo.Want{Name: name})
+	}
+	lacking, err := iso.Lacks(wants)
+	names = nil
+	for _, want := range lacking {
+		names = append(names, want.Name)
+	}
+	return names, err
+}
