@@ -131,7 +131,7 @@ type ExternalZone struct {
 	// Their servers.
 	Nameservers []string `json:"nameservers,omitzero" check:"word"`
 	// Rewrite rules, without the word rewrite.
-	Rewrite []string `json:"rewrite,omitzero"`
+	Rewrite []string `json:"rewrite,omitzero" check:"corefile"`
 	// Seconds to keep answers.
 	Cache int `json:"cache,omitzero" range:"0,"`
 }

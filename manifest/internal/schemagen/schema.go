@@ -129,7 +129,7 @@ func (docs comments) of(t reflect.Type, f yamlfile.Field) *schema {
 		}
 	}
 	if shorthands[t.Name()] {
-		s.Type = append(s.Type, "string")
+		s.Type = append(s.Type, "string", "number")
 	}
 	s.Type = append(s.Type, "null")
 	return s

@@ -44,7 +44,7 @@ var (
 		{regexp.MustCompile(`\{`), "check its commas and braces, and put quotes around values that hold any of , { } [ ] # :"},
 		{regexp.MustCompile(``), "check the indentation and quotes of this line and the one before"},
 	}
-	flushChild = regexp.MustCompile(`^(metadata:\s*\n(name|labels|namespace)|spec:\s*\n(hosts|roleGroups|arches|operatingSystems|kubernetes\w*|components|images)):`)
+	flushChild = regexp.MustCompile(`(?i)^(metadata:\s*\n(name|labels|namespace)|spec:\s*\n(hosts|roleGroups|arches|operatingSystems|kubernetes\w*|components|images)):`)
 	quotedText = regexp.MustCompile(`\s*('.{2,}'|".{2,}"|` + "`.{2,}`)")
 )
 
