@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -68,6 +69,8 @@ func withBuildFlags(cmd *cobra.Command, defaultOutput string) *cobra.Command {
 	flags.StringArrayVar(&f.mirrors, "mirror", nil, "replace a prefix of URLs or image names, as `FROM=TO` (repeatable)")
 	flags.StringVar(&f.CacheDir, "cache-dir", "", cacheDirUsage)
 	flags.BoolVar(&f.noCache, "no-cache", false, "write downloads only into the bundle")
+	flags.IntVar(&f.Patience.Attempts, "attempts", fetch.DefaultAttempts, "give up on a download after `N` failures in a row with no progress")
+	flags.DurationVar(&f.Patience.Stall, "stall-timeout", fetch.DefaultStall, "connect again when a server is silent for this long")
 	flags.StringArrayVar(&f.Reuse, "reuse", nil, "take what can be checked from an earlier bundle or KubeKey artifact, `OLD` (repeatable)")
 	flags.StringVar(&f.WorkDir, "work-dir", "", "the `DIR` to spool a KubeKey artifact to")
 	flags.StringVar(&f.Lock, "lock", "", "honour this lock `FILE`, or write it if there is none")
@@ -104,7 +107,37 @@ func (f *buildFlags) run(cmd *cobra.Command) error {
 	} else if err != nil {
 		return err
 	}
+	if report.Result != nil {
+		if err := f.checkISOs(cmd, report.Result); err != nil {
+			return err
+		}
+	}
 	return f.printReport(cmd.OutOrStdout(), report)
+}
+
+// checkISOs looks inside the ready-made ISOs, which could not be done before they were downloaded.
+func (f *buildFlags) checkISOs(cmd *cobra.Command, result *artifact.Result) error {
+	isos := slices.DeleteFunc(result.Index.FilesOf(artifact.Repository), func(iso artifact.File) bool { return len(iso.Packages) > 0 })
+	if len(isos) == 0 {
+		return nil
+	}
+	bundle, err := artifact.Open(result.Paths[0], artifact.OpenOptions{})
+	if err != nil {
+		return err
+	}
+	defer bundle.Close()
+	for _, iso := range isos {
+		if _, err := openBundledISO(bundle, iso); err != nil && !errors.Is(err, artifact.ErrInBase) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: hosts will not be able to install packages from it: %v\n", err)
+		}
+	}
+	if f.Cluster == nil || len(f.Cluster.Spec.System.Debs)+len(f.Cluster.Spec.System.RPMs) == 0 {
+		return nil
+	}
+	if err := verifyCoverage(cmd, bundle, f.Cluster, f.cluster, f.LocalStorage); err != nil {
+		return fmt.Errorf("%s was written, but is not fit to carry: %w", f.Output, err)
+	}
+	return nil
 }
 
 func (f *buildFlags) readFiles(cmd *cobra.Command) error {
@@ -136,6 +169,9 @@ func (f *buildFlags) readSettings() (err error) {
 			faults = append(faults, fmt.Errorf("--split: %w", err))
 		}
 	}
+	if f.Patience.Attempts < 1 || f.Patience.Stall <= 0 {
+		faults = append(faults, errors.New("--attempts and --stall-timeout must be above zero"))
+	}
 	if f.UpdateLock && f.Lock == "" {
 		faults = append(faults, errors.New("--update-lock needs --lock FILE"))
 	}
@@ -153,7 +189,7 @@ func (f *buildFlags) readWriterOptions(cmd *cobra.Command) (err error) {
 		f.BasePath = f.base
 	}
 	if f.signKey != "" && !f.DryRun {
-		f.Writer.SignKey, err = artifact.LoadPrivateKey(f.signKey, func() (string, error) { return os.Getenv("KKBUNDLE_KEY_PASSWORD"), nil })
+		f.Writer.SignKey, err = loadSigningKey(cmd, f.signKey)
 	}
 	return err
 }

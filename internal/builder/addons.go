@@ -60,7 +60,7 @@ func (b *builder) addonRequests() (charts []chartRequest, documents []yamlReques
 		if chart.URL != "" || chart.LocalPath != "" {
 			req.url, req.path = chart.URL, m.Resolve(chart.LocalPath)
 		}
-		req.owner = cmp.Or(chart.Name, fetch.Public(chart.URL), chart.LocalPath)
+		req.owner = path.Base(cmp.Or(req.name, fetch.Public(req.url)))
 		charts = append(charts, req)
 	}
 	for _, file := range m.Spec.Files {

@@ -8,12 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"kkbundle.dev/kkbundle/artifact"
-	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/internal/progress"
@@ -61,12 +58,12 @@ type builder struct {
 	client *fetch.Client
 	puller *registry.Puller
 	cache  *fetch.Cache
-	// store is for what comes over the network, and direct for what is on this machine already.
-	store, direct *fetch.Store
-	lock          *lockFile
-	reusable      []*artifact.Bundle
-	scratch       func() (string, error)
-	cleanups      []func()
+	// store and uncached are for what comes over the network, and direct for what is on this machine already.
+	store, uncached, direct *fetch.Store
+	lock                    *lockFile
+	reusable                []*artifact.Bundle
+	scratch                 func() (string, error)
+	cleanups                []func()
 
 	additions *needs.Additions
 	// slots bounds the resolving that is under way.
@@ -77,12 +74,20 @@ type builder struct {
 	images   map[string]*registry.Resolved // by reference; nil while it is being resolved
 	notes    []artifact.Note
 	problems []problem
-	packages map[string][]artifact.Package // by the path of their repository
 }
 
 // Build makes the bundle. It appears under its name only when it is whole.
 func Build(ctx context.Context, opts Options) (*Report, error) {
-	b := &builder{Options: opts, images: map[string]*registry.Resolved{}, packages: map[string][]artifact.Package{}, slots: make(chan struct{}, fetch.MaxConnsPerHost)}
+	report, err := build(ctx, opts)
+	if errors.Is(err, fetch.ErrResized) { // The bundle was laid out for the old size.
+		opts.Progress.Printf("%v; starting over", err)
+		return build(ctx, opts)
+	}
+	return report, err
+}
+
+func build(ctx context.Context, opts Options) (*Report, error) {
+	b := &builder{Options: opts, images: map[string]*registry.Resolved{}, slots: make(chan struct{}, fetch.MaxConnsPerHost)}
 	defer b.close()
 	if err := b.open(ctx); err != nil {
 		return nil, err
@@ -109,8 +114,10 @@ func Build(ctx context.Context, opts Options) (*Report, error) {
 }
 
 func (b *builder) open(ctx context.Context) (err error) {
-	if err := b.checkPaths(); err != nil {
-		return fault.Invalid.Wrap(err)
+	if !b.DryRun {
+		if err := b.claimOutput(ctx); err != nil {
+			return err
+		}
 	}
 	if b.lock, err = loadLock(b.Lock, b.UpdateLock); err != nil {
 		return err
@@ -125,6 +132,7 @@ func (b *builder) open(ctx context.Context) (err error) {
 	b.client = fetch.NewClient(b.Mirrors, b.Patience)
 	b.later(b.client.Close)
 	b.store = fetch.NewStore(b.cache, b.Patience, b.Progress)
+	b.uncached = fetch.NewStore(nil, b.Patience, b.Progress)
 	b.direct = fetch.NewStore(nil, fetch.Patience{Attempts: 1}, b.Progress)
 	b.scratch = sync.OnceValues(b.makeScratch)
 	if b.puller, err = registry.NewPuller(b.pullOptions()); err != nil {
@@ -132,54 +140,6 @@ func (b *builder) open(ctx context.Context) (err error) {
 	}
 	b.later(b.puller.Close)
 	return b.openReusable()
-}
-
-// checkPaths finds now what would otherwise fail after all the downloads.
-func (b *builder) checkPaths() error {
-	if b.DryRun {
-		return nil
-	}
-	for _, path := range []string{b.Output, b.Lock} {
-		if path == "" {
-			continue
-		}
-		if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-			return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
-		}
-		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("cannot write %s: it exists and is not an ordinary file", path)
-		}
-	}
-	inputs := []string{b.Manifest.Path(), b.Lock, b.BasePath}
-	if b.Cluster != nil {
-		inputs = append(inputs, b.Cluster.Path())
-	}
-	for _, input := range inputs {
-		if input != "" && (filepath.Clean(input) == filepath.Clean(b.Output) || sameFile(input, b.Output)) {
-			return fmt.Errorf("the bundle would overwrite %s; choose another -o", input)
-		}
-	}
-	return nil
-}
-
-func sameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errors.Join(errX, errY) == nil && os.SameFile(x, y)
-}
-
-// makeScratch avoids the system's temporary folder where it can: that is often small, or mounted noexec.
-func (b *builder) makeScratch() (string, error) {
-	parent := filepath.Dir(b.Output)
-	if b.cache != nil {
-		parent = b.cache.ScratchDir()
-	}
-	dir, err := os.MkdirTemp(parent, ".kkbundle-")
-	if err != nil {
-		return "", err
-	}
-	b.later(func() { _ = os.RemoveAll(dir) })
-	return filepath.Abs(dir)
 }
 
 func (b *builder) later(cleanup func()) {

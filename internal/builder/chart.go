@@ -46,7 +46,7 @@ func newChartRequest(chart manifest.Chart, resolve func(string) string) chartReq
 	req := chartRequest{name: chart.Name, version: chart.Version, repo: chart.Repo, valuesFile: resolve(chart.ValuesFile), values: chart.Values}
 	switch {
 	case fetch.IsURL(chart.Name):
-		req.url = chart.Name
+		req.url, req.name = chart.Name, ""
 	case strings.HasPrefix(chart.Name, ociScheme):
 		req.repo, req.name = path.Split(chart.Name)
 	case chart.Repo == "":
@@ -68,8 +68,8 @@ func (b *builder) resolveChart(ctx context.Context, req chartRequest, getHelm fu
 	if err != nil {
 		return nil, &problem{kind: "bad chart", detail: it.source.Name + ": " + err.Error(), fix: "name a chart's folder, or an archive made by helm package"}
 	}
-	if req.repo != "" {
-		name = req.name
+	if req.name != "" && !strings.HasSuffix(req.name, ".tgz") { // A Cluster finds it by the name that it was listed under.
+		name = path.Base(req.name)
 	}
 	if !req.isAddon {
 		req.owner = name

@@ -99,7 +99,7 @@ type chartRelease struct {
 
 func (b *builder) findChart(ctx context.Context, indexURL string, req chartRequest) (chartRelease, error) {
 	var releases []chartRelease
-	_, err := fetch.NewStore(nil, b.Patience, b.Progress).Pour(ctx, b.client.Source(indexURL), func(r io.Reader) (err error) {
+	_, err := b.uncached.Pour(ctx, b.client.Source(indexURL), func(r io.Reader) (err error) {
 		releases, err = readChartIndex(io.LimitReader(r, maxChartIndex), req.name)
 		return err
 	})

@@ -50,8 +50,8 @@ type item struct {
 	// pin is what the lock keeps of a download, filled in as it becomes known.
 	pin    *filePin
 	locked bool
-	// prepare makes source, for content that this build has to produce.
-	prepare func(context.Context) error
+	// parts are the downloads that this build makes the content from.
+	parts []*item
 }
 
 // add puts a resolved file on the list.
@@ -129,9 +129,7 @@ func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof,
 		sum, sumErr = b.makersChecksum(ctx, req)
 	}
 	if _, size, ok := b.reusableFile(sum); ok {
-		source := b.client.Source(req.url)
-		source.SHA256, source.Size = sum, size
-		return source, proof, nil
+		return b.pinnedSource(req.url, sum, size), proof, nil
 	}
 	source, err := b.client.Probe(ctx, req.url)
 	switch {

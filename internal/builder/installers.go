@@ -15,9 +15,9 @@ import (
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 )
 
-// ReleaseMark is in every build of this release, because it is searched for here. It identifies
+// releaseMark is in every build of this release, because it is searched for here. It identifies
 // an installer that this machine cannot run to ask.
-const ReleaseMark = "\x00kkbundle release " + buildinfo.Version + "\x00"
+const releaseMark = "\x00kkbundle release " + buildinfo.Version + "\x00"
 
 var errNotLinux = errors.New("it is not a Linux program for amd64 or arm64")
 
@@ -86,7 +86,7 @@ func inspectInstaller(path, wantArch string) (*item, error) {
 	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		return nil, errors.New("it is linked dynamically, and may not start on the hosts; build it with CGO_ENABLED=0")
 	}
-	mark := &finder{needle: []byte(ReleaseMark)}
+	mark := &finder{needle: []byte(releaseMark)}
 	source := localSource(path)
 	if source.Size, err = io.Copy(mark, f); err != nil {
 		return nil, err

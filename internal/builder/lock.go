@@ -22,7 +22,7 @@ import (
 
 const (
 	lockVersion = 1
-	maxLockSize = 16 << 20
+	maxLockSize = 32 << 20
 )
 
 // lockFile is all that a build resolved. docs/lock-file.md specifies it.
@@ -183,7 +183,9 @@ func (l *lockFile) encode() ([]byte, error) {
 	slices.SortFunc(l.Charts, func(x, y chartPin) int {
 		return cmp.Or(cmp.Compare(x.Repo, y.Repo), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Wanted, y.Wanted))
 	})
-	slices.SortFunc(l.Repositories, func(x, y repositoryPin) int { return cmp.Compare(x.Name, y.Name) })
+	slices.SortFunc(l.Repositories, func(x, y repositoryPin) int {
+		return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.Request, y.Request))
+	})
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

@@ -3,7 +3,6 @@ package builder
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 const ownBar = 1 << 20
 
 func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
+	b.prefetchParts(ctx)
 	if err := b.settle(ctx); err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
 	}
 	overall.Done()
 
-	summary := artifact.Summary{Notes: b.sortedNotes(), Packages: b.packages}
+	summary := artifact.Summary{Notes: b.sortedNotes()}
 	if summary.Manifest, err = b.resolvedManifest(); err != nil {
 		return nil, err
 	}
@@ -79,13 +79,6 @@ func (b *builder) createWriter(ctx context.Context, blobs []*item) (*artifact.Wr
 // settle does what must come before the bundle can be laid out: that takes each stored entry's size and,
 // for a delta, its hash. Where the server does not tell, the file has to be read once to find out.
 func (b *builder) settle(ctx context.Context) error {
-	for _, it := range b.files {
-		if it.prepare != nil {
-			if err := it.prepare(ctx); err != nil {
-				return fmt.Errorf("%s: %w", label(it.file), err)
-			}
-		}
-	}
 	unsettled := slices.DeleteFunc(slices.Clone(b.files), func(it *item) bool {
 		return it.file.Deflated() || it.file.Size >= 0 && (it.file.SHA256 != "" || b.Writer.Base == nil)
 	})

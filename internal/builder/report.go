@@ -75,8 +75,13 @@ func (b *builder) carried() []*item {
 func (b *builder) totals() (size, download int64) {
 	for _, it := range b.carried() {
 		size += it.weight()
-		if b.needsDownload(it) || it.prepare != nil {
+		if b.needsDownload(it) {
 			download += max(it.source.Size, 0)
+		}
+		for _, part := range it.parts {
+			if !b.store.Has(part.source) {
+				download += part.weight()
+			}
 		}
 	}
 	return size, download

@@ -2,16 +2,145 @@ package builder
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/repo"
 )
 
+// repositoryPin is a resolved set of OS packages. Name and Request identify it.
 type repositoryPin struct {
 	Name string `json:"name"`
+	repo.Repository
 }
 
-func (b *builder) resolveRepositories(context.Context) {
+// resolveRepositories takes the systems in turn, since a distribution's index is large.
+func (b *builder) resolveRepositories(ctx context.Context) {
 	for _, system := range b.Manifest.Spec.OperatingSystems {
-		if system.BuildsRepository() {
-			b.fail(label(repositoryFile(system)), &problem{kind: "unsupported", detail: "it has no ISO", fix: "give repository.iso.url or localPath"})
+		if !system.BuildsRepository() {
+			continue
 		}
+		file := repositoryFile(system)
+		if it, err := b.resolveRepository(ctx, system, file); err != nil {
+			b.fail(label(file), &problem{kind: "OS packages", detail: err.Error(), fix: "check the entry's packages and repositories, or use a --mirror"})
+		} else {
+			b.add(it)
+		}
+	}
+}
+
+func (b *builder) resolveRepository(ctx context.Context, system manifest.OperatingSystem, file artifact.File) (*item, error) {
+	var extra []string
+	if b.Cluster != nil {
+		if extra = b.Cluster.Spec.System.Debs; repo.FamilyOf(system) == repo.RPM {
+			extra = b.Cluster.Spec.System.RPMs
+		}
+	}
+	request := repo.RequestID(b.Manifest, system, extra)
+	same := func(p repositoryPin) bool { return p.Name == file.Path && p.Request == request }
+	pin, locked := lookup(b.lock, &b.lock.Repositories, same)
+	if !locked {
+		b.Progress.Printf("reading the indexes of %s", label(file))
+		scratch, err := b.scratch()
+		if err != nil {
+			return nil, err
+		}
+		resolved, err := repo.Resolve(ctx, b.Manifest, system, repo.ResolveOptions{Downloader: repo.DownloadFunc(b.download), TempDir: scratch, Extra: extra})
+		if err != nil {
+			return nil, err
+		}
+		pin = repositoryPin{file.Path, *resolved}
+		replace(b.lock, &b.lock.Repositories, pin, same)
+	}
+	repository := &pin.Repository
+	repository.Authorize(system)
+	size, err := repository.ISOSize()
+	if err != nil {
+		return nil, err
+	}
+	for _, text := range repository.Notes {
+		b.note(artifact.NoteWarning, "", "%s", text)
+	}
+	file.Packages = repository.List()
+	it := newItem(file, fetch.Source{Name: label(file), Size: size, Open: func(ctx context.Context, _ int64) (*fetch.Body, error) {
+		return &fetch.Body{ReadCloser: b.streamISO(ctx, repository, locked)}, nil
+	}}, "")
+	for _, p := range repository.Packages {
+		it.parts = append(it.parts, newItem(artifact.File{}, b.pinnedSource(repository.DownloadURL(p), p.SHA256(), p.Size), ""))
+	}
+	return it, nil
+}
+
+// streamISO writes the ISO as it is read. Closing the result stops that, and waits for it.
+func (b *builder) streamISO(ctx context.Context, repository *repo.Repository, locked bool) io.ReadCloser {
+	ctx, cancel := context.WithCancel(ctx)
+	r, w := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err := repository.WriteISO(ctx, repo.DownloadFunc(b.download), w)
+		if locked && errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w; archives drop packages that were superseded: use --update-lock, or a --mirror to a snapshot", err)
+		}
+		w.CloseWithError(err)
+	}()
+	return &stopper{r, func() { cancel(); <-done }}
+}
+
+type stopper struct {
+	*io.PipeReader
+	stop func()
+}
+
+func (s *stopper) Close() error {
+	defer s.stop()
+	return s.PipeReader.Close()
+}
+
+func (b *builder) pinnedSource(url, sha256 string, size int64) fetch.Source {
+	source := b.client.Source(url)
+	source.SHA256, source.Size = sha256, size
+	return source
+}
+
+// download is the repo package's Downloader. What has no hash changes under its name, and is not cached.
+func (b *builder) download(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error {
+	store := b.store
+	if sha256 == "" {
+		store = b.uncached
+	}
+	_, err := store.Pour(ctx, b.pinnedSource(url, sha256, size), sink)
+	return err
+}
+
+// prefetchParts fills the cache in parallel with packages, which an ISO takes one by one.
+// Any failure is left for the ISO's writer to meet, and to explain.
+func (b *builder) prefetchParts(ctx context.Context) {
+	var parts []*item
+	var size int64
+	for _, it := range b.files {
+		for _, part := range it.parts {
+			if b.cache != nil && part.source.SHA256 != "" && !b.store.Has(part.source) {
+				parts, size = append(parts, part), size+part.weight()
+			}
+		}
+	}
+	if len(parts) == 0 {
+		return
+	}
+	task := b.Progress.Start(count(len(parts), "OS package"), size)
+	defer task.Abort()
+	err := transfer(ctx, parts, func(ctx context.Context, part *item) error {
+		_, err := b.store.Pour(ctx, part.source, fetch.Discard)
+		task.Add(part.weight())
+		return err
+	})
+	if err == nil {
+		task.Done()
 	}
 }

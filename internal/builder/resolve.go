@@ -98,9 +98,12 @@ func (b *builder) checkCluster() error {
 	if err != nil {
 		return err
 	}
+	decisions.LocalStorage = decisions.LocalStorage || b.LocalStorage
 	warnings, err := needs.Check(b.Cluster, decisions, index, needs.CheckOptions{})
 	for _, warning := range warnings {
-		b.Progress.Printf("warning: %s", warning)
+		if !slices.Contains(b.additions.Warnings, warning) {
+			b.Progress.Printf("warning: %s", warning)
+		}
 	}
 	return err
 }

@@ -37,7 +37,6 @@ const (
 	scratchDir = "scratch"
 	lockName   = "kkbundle.lock"
 
-	lockPoll        = 50 * time.Millisecond
 	maxSmallContent = 16 << 20
 )
 
@@ -63,7 +62,7 @@ func OpenCache(ctx context.Context, dir string) (*Cache, error) {
 	}
 	lock, err := waitForLock(ctx, filepath.Join(dir, lockName), false)
 	if err != nil {
-		return nil, fmt.Errorf("cache: %w", err)
+		return nil, fmt.Errorf("cache: %w; choose another --cache-dir, or --no-cache", err)
 	}
 	return &Cache{dir: dir, lock: lock}, nil
 }
@@ -106,27 +105,6 @@ func (c *Cache) Put(_ string, data []byte) error {
 		return err
 	}
 	return os.Rename(f.Name(), c.blobPath(Sum(data)))
-}
-
-// waitForLock returns a file that holds the lock until it is closed, or its process dies.
-func waitForLock(ctx context.Context, path string, exclusive bool) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		locked, err := tryLock(f, exclusive)
-		if locked {
-			return f, nil
-		}
-		if err == nil {
-			err = sleep(ctx, lockPoll)
-		}
-		if err != nil {
-			_ = f.Close()
-			return nil, fmt.Errorf("locking %s: %w", path, err)
-		}
-	}
 }
 
 // IsSHA256 reports whether s is a SHA-256 hash in lower-case hexadecimal.
@@ -187,12 +165,13 @@ func touch(path string) {
 
 // partial is an unfinished download, locked against other builds. A nil *partial keeps nothing.
 type partial struct {
-	cache      *Cache
-	src        Source
-	path       string
-	file, lock *os.File
-	size       int64
-	validator  string
+	cache     *Cache
+	src       Source
+	path      string
+	file      *os.File
+	unlock    func()
+	size      int64
+	validator string
 }
 
 func (c *Cache) openPartial(ctx context.Context, src Source) (*partial, error) {
@@ -201,22 +180,12 @@ func (c *Cache) openPartial(ctx context.Context, src Source) (*partial, error) {
 		key = Sum([]byte(src.url + "\n" + src.Name))
 	}
 	p := &partial{cache: c, src: src, path: filepath.Join(c.dir, partialDir, key)}
-	for p.lock == nil {
-		lock, err := waitForLock(ctx, p.path+".lock", true)
-		if err != nil {
-			return nil, err
-		}
-		// The last holder removes the lock file, and a lock on a removed file excludes nobody.
-		held, _ := lock.Stat()
-		if named, err := os.Stat(lock.Name()); err == nil && os.SameFile(held, named) {
-			p.lock = lock
-		} else {
-			_ = lock.Close()
-		}
-	}
 	var err error
+	if p.unlock, err = Exclude(ctx, p.path+".lock"); err != nil {
+		return nil, err
+	}
 	if p.file, err = os.OpenFile(p.path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
-		_ = p.lock.Close()
+		p.unlock()
 		return nil, err
 	}
 	if info, err := p.file.Stat(); err == nil {
@@ -267,8 +236,7 @@ func (p *partial) close() {
 		_ = os.Remove(p.path)
 		_ = os.Remove(p.path + ".validator")
 	}
-	_ = os.Remove(p.lock.Name())
-	_ = p.lock.Close()
+	p.unlock()
 }
 
 func ignoreAbsent(err error) error {

@@ -177,7 +177,7 @@ func (c *Client) open(ctx context.Context, rawURL string, offset int64) (*Body, 
 	} else if err != nil {
 		return nil, err
 	}
-	start, _ := extent(resp)
+	start, size := extent(resp)
 	if start < 0 || start > offset {
 		_ = resp.Body.Close()
 		if offset > 0 {
@@ -185,7 +185,7 @@ func (c *Client) open(ctx context.Context, rawURL string, offset int64) (*Body, 
 		}
 		return nil, errors.New("the server sent a part of the file when asked for all of it")
 	}
-	return &Body{ReadCloser: resp.Body, Offset: start, validator: validator(resp)}, nil
+	return &Body{ReadCloser: resp.Body, Offset: start, size: size, validator: validator(resp)}, nil
 }
 
 // extent returns where a response's body starts in the file, and the whole file's size. Each is -1 if not known.

@@ -1,12 +1,15 @@
 package fetch
 
 import (
+	"context"
 	"errors"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestCredentialsStayWithTheirServer(t *testing.T) {
@@ -35,6 +38,34 @@ func TestRedirectToPlainHTTPIsRefused(t *testing.T) {
 	to := httptest.NewRequest(http.MethodGet, "http://example.com/a", nil)
 	if checkRedirect(to, []*http.Request{from}) == nil || checkRedirect(from, []*http.Request{to}) != nil {
 		t.Error("only the step down from HTTPS must be refused")
+	}
+}
+
+type failingTransport struct{ calls int }
+
+func (f *failingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Path == "/up" {
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+	}
+	f.calls++
+	return nil, &net.OpError{Op: "dial", Err: errors.New("no route")}
+}
+
+func TestOnlyAHostThatOnceAnsweredIsWaitedFor(t *testing.T) {
+	base := new(failingTransport)
+	transport := Patience{Attempts: 5, Sleep: func(context.Context, time.Duration) error { return nil }}.Wrap(base)
+	for _, step := range []struct {
+		url   string
+		calls int
+	}{{"http://a.test/1", dialAttempts}, {"http://a.test/2", 0}, {"http://b.test/up", 0}, {"http://b.test/1", 5}, {"http://b.test/2", 5}} {
+		base.calls = 0
+		resp, err := transport.RoundTrip(httptest.NewRequest(http.MethodGet, step.url, nil))
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		if base.calls != step.calls || (err == nil) != strings.HasSuffix(step.url, "/up") {
+			t.Errorf("%s: %d tries, %v", step.url, base.calls, err)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -26,15 +27,15 @@ type Patience struct {
 }
 
 const (
-	// DefaultAttempts waits for about half a minute in all.
-	DefaultAttempts = 7
+	// DefaultAttempts waits for about a minute in all.
+	DefaultAttempts = 8
 	// DefaultStall is the default for Patience.Stall.
 	DefaultStall = 30 * time.Second
 
 	firstBackoff  = 500 * time.Millisecond
 	maxBackoff    = 30 * time.Second
 	maxRetryAfter = 10 * time.Minute
-	// A server that cannot be reached at all is more often a typing mistake than a passing fault.
+	// A server that has never been reached is more often a typing mistake than a passing fault.
 	dialAttempts = 2
 )
 
@@ -68,6 +69,8 @@ func sleep(ctx context.Context, d time.Duration) error {
 // Tune readies a transport for parallel downloads, and returns it.
 func Tune(t *http.Transport) *http.Transport {
 	t.MaxConnsPerHost, t.MaxIdleConnsPerHost = MaxConnsPerHost, MaxConnsPerHost
+	// Shorter than a stall, so that a firewall that drops packets counts as a failure to connect.
+	t.DialContext = (&net.Dialer{Timeout: DefaultStall / 2}).DialContext
 	t.DisableCompression = true // Or a .tar.gz sent with Content-Encoding: gzip would arrive unpacked.
 	// HTTP/2 would put all transfers on one connection, and slow links limit each connection.
 	t.Protocols = new(http.Protocols)
@@ -83,6 +86,9 @@ func (p Patience) Wrap(base http.RoundTripper) http.RoundTripper {
 type patientTransport struct {
 	base     http.RoundTripper
 	patience Patience
+	// hosts has nil for a host that has answered, and the error for one that never could be reached.
+	// A hundred images on a blocked registry then fail in the time of one.
+	hosts sync.Map
 }
 
 func (t *patientTransport) CloseIdleConnections() {
@@ -90,13 +96,29 @@ func (t *patientTransport) CloseIdleConnections() {
 }
 
 func (t *patientTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	origin := originOf(req)
+	state, _ := t.hosts.Load(origin)
+	if err, down := state.(error); down {
+		return nil, err
+	}
+	resp, err := t.repeat(req)
+	if err == nil {
+		t.hosts.Store(origin, nil)
+	} else if isDialError(err) && req.Context().Err() == nil {
+		t.hosts.LoadOrStore(origin, err)
+	}
+	return resp, err
+}
+
+func (t *patientTransport) repeat(req *http.Request) (*http.Response, error) {
 	for n := 1; ; n++ {
 		resp, err := t.watched(req)
 		cause, asked := err, time.Duration(0)
 		if err == nil {
 			cause, asked = &StatusError{resp.StatusCode}, retryAfter(resp, time.Now())
 		}
-		again := isTransientStatus(cause) || isBrokenLink(cause) && (!isDialError(cause) || n < dialAttempts)
+		_, known := t.hosts.Load(originOf(req))
+		again := isTransientStatus(cause) || isBrokenLink(cause) && (known || !isDialError(cause) || n < dialAttempts)
 		if !again || n >= t.patience.attempts() || req.Context().Err() != nil || req.Body != nil && req.Body != http.NoBody {
 			return resp, err
 		}
@@ -111,6 +133,8 @@ func (t *patientTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		}
 	}
 }
+
+func originOf(req *http.Request) string { return req.URL.Scheme + "://" + req.URL.Host }
 
 // watched sends a request that is cancelled when the server stays silent, before or within its answer.
 func (t *patientTransport) watched(req *http.Request) (*http.Response, error) {

@@ -117,9 +117,6 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	}
 	check := newChecker(f, src, hashed)
 	err = check.feed(sink)
-	if err != nil && check.err == nil && hashed { // The sink may have choked on damage before the end.
-		_, _ = io.Copy(io.Discard, check)
-	}
 	_ = f.Close()
 	switch {
 	case err == nil:

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -309,6 +310,27 @@ func TestCacheHealsItself(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDamagedStartThatChokesTheSinkIsDropped(t *testing.T) {
+	data := content(1, 9000)
+	r := newRig(t, serve(data, ""))
+	store := r.store(t)
+	src := r.client().Source(r.url)
+	src.SHA256 = Sum(data)
+	if err := os.WriteFile(filepath.Join(r.cacheDir, partialDir, src.SHA256), make([]byte, 100), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := store.Pour(t.Context(), src, func(r io.Reader) error {
+		magic := make([]byte, 4)
+		if _, err := io.ReadFull(r, magic); err != nil || !bytes.Equal(magic, data[:4]) {
+			return errors.New("not an archive")
+		}
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
 	}
 }
 

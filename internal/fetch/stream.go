@@ -34,6 +34,7 @@ type Body struct {
 	io.ReadCloser
 	// Offset is where in the content it starts.
 	Offset    int64
+	size      int64 // of the whole file; 0 or less if not known
 	validator string
 }
 
@@ -54,6 +55,9 @@ func (e *MismatchError) Error() string {
 
 // errChanged means that what has been read so far may belong to another version of the file.
 var errChanged = errors.New("the file may have changed on the server during the transfer")
+
+// ErrResized is a file with no known hash that has another size than when it was probed.
+var ErrResized = errors.New("the file has changed on the server since it was looked up")
 
 // stream reads a Source from an offset to its end, connecting again as often as it takes.
 type stream struct {
@@ -121,6 +125,8 @@ func (s *stream) connect() error {
 	s.body = body
 	s.connections++
 	switch {
+	case s.src.SHA256 == "" && s.src.Size >= 0 && body.size > 0 && body.size != s.src.Size:
+		return ErrResized
 	case s.offset == 0:
 		s.validator = body.validator
 		if s.onStart != nil {
@@ -140,11 +146,13 @@ func (s *stream) recover(err error) error {
 	if s.ctx.Err() != nil {
 		return s.ctx.Err()
 	}
-	// The transport has repeated a failed request already. Only a link that was up a moment ago gets more time.
-	if errors.Is(err, errChanged) || !connected && (s.connections == 0 || !isDialError(err)) {
+	// The transport has repeated a failed request already.
+	if errors.Is(err, errChanged) || errors.Is(err, ErrResized) || !connected {
 		return err
 	}
-	if s.failures++; s.failures >= s.patience.attempts() {
+	if s.failures++; s.patience.attempts() == 1 {
+		return err
+	} else if s.failures >= s.patience.attempts() {
 		return fmt.Errorf("gave up after %d attempts: %w", s.failures, err)
 	}
 	return s.patience.pause(s.ctx, s.src.Name, err, s.failures, 0)
@@ -232,8 +240,8 @@ func (c *checker) content() Content {
 // feed gives the content to a sink, and reads whatever the sink left, so that the check is always made.
 func (c *checker) feed(sink Sink) error {
 	err := sink(c)
-	if err == nil {
-		_, err = io.Copy(io.Discard, c)
+	if err == nil || c.sha256 != nil && c.src.SHA256 != "" { // A sink that failed may have choked on damage.
+		_, _ = io.Copy(io.Discard, c)
 	}
 	if c.err != nil && c.err != io.EOF {
 		return c.err // The cause, rather than what the sink made of it.

@@ -1,0 +1,79 @@
+package builder
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+const withPackages = kubernetesOnly + `
+operatingSystems:
+- id: debian
+  version: "12"
+  packages: [tool]
+  repositories: [{url: "https://me:hunter2@apt.test/flat", suite: ./, trusted: true}]`
+
+func (s *site) publishPackages(version string) {
+	var index strings.Builder
+	for name, depends := range map[string]string{
+		"conntrack": "", "iptables": "", "iproute2": "", "ipset": "", "chrony": "", "tool": "Depends: libtool\n", "libtool": "", "extra": "", "unwanted": "",
+	} {
+		file := name + "_" + version + "_amd64.deb"
+		data := bundletest.Random(file, 5000)
+		s.File("https://apt.test/flat/"+file, data)
+		fmt.Fprintf(&index, "Package: %s\nVersion: %s\nArchitecture: amd64\n%sFilename: %s\nSize: 5000\nSHA256: %s\n\n", name, version, depends, file, fetch.Sum(data))
+	}
+	s.File("https://apt.test/flat/Packages.gz", bundletest.Gzip(s.t, []byte(index.String())))
+}
+
+func TestRepositoryIsMadeAndPinned(t *testing.T) {
+	s := newSite(t, withPackages)
+	s.setCluster("system: {debs: [extra]}")
+	s.publishAdditions()
+	s.publishPackages("1.0")
+	s.Lock = s.path("lock.json")
+
+	bundle := s.build()
+	file := bundle.Index().FilesOf(artifact.Repository)[0]
+	iso := must(repo.OpenISO(bytes.NewReader(entry(t, bundle, file.Path)), file.Size))(t)
+	for _, packages := range [][]artifact.Package{file.Packages, must(iso.Packages())(t)} {
+		listed := fmt.Sprint(packages)
+		if contains(t, listed, "deb tool 1.0", "deb libtool", "deb extra", "deb conntrack"); strings.Contains(listed, "unwanted") {
+			t.Errorf("packages: %s", listed)
+		}
+	}
+	if bytes.Contains(must(os.ReadFile(s.Lock))(t), []byte("hunter2")) {
+		t.Error("the lock has the repository's password")
+	}
+
+	want := fetch.Sum(must(os.ReadFile(s.Output))(t))
+	s.publishPackages("2.0")
+	s.Requests()
+	if got, requests := s.buildSum(), s.Requests(); got != want || len(requests) > 0 {
+		t.Errorf("with the lock: same bytes %t, requests %v", got == want, requests)
+	}
+	if s.CacheDir = ""; s.buildSum() != want {
+		t.Error("the bundle differs with no cache")
+	}
+	s.File("https://apt.test/flat/tool_1.0_amd64.deb", nil)
+	s.fail("package tool 1.0", "--update-lock")
+	s.UpdateLock = true
+	contains(t, fmt.Sprint(s.build().Index().FilesOf(artifact.Repository)[0].Packages), "deb tool 2.0")
+}
+
+func TestMissingPackageJoinsTheTable(t *testing.T) {
+	s := newSite(t, strings.Replace(withPackages, "[tool]", "[tool, absent]", 1)+"\nimages: [absent:1]")
+	s.publishAdditions()
+	s.publishPackages("1.0")
+	s.fail("2 problems", "packages for debian 12 amd64 OS packages", "absent:1 image missing")
+	if got := s.downloads(".deb"); len(got) > 0 {
+		t.Errorf("it fetched %v", got)
+	}
+}

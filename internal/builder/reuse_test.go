@@ -1,0 +1,79 @@
+package builder
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/builder/upstreamtest"
+	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/fetch"
+)
+
+func TestReuseOfAnEarlierBundle(t *testing.T) {
+	s := mixedSite(t)
+	s.CacheDir = ""
+	want := s.buildSum()
+	old := s.path("old")
+	must(0, os.Rename(s.Output, old))(t)
+	s.Reuse = []string{old}
+	layer := bundletest.Random("app", 300_000)
+
+	s.Requests()
+	got := s.buildSum()
+	fetched := strings.Join(s.downloads(""), "\n")
+	contains(t, fetched, "d.iso") // Nothing vouches for the old copy.
+	if got != want || strings.Contains(fetched, "kubelet") || strings.Contains(fetched, fetch.Sum(layer)) {
+		t.Errorf("same bytes: %t; fetched:\n%s", got == want, fetched)
+	}
+
+	data := must(os.ReadFile(old))(t)
+	data[bytes.Index(data, layer[1000:1032])] ^= 1
+	must(0, os.WriteFile(old, data, 0o600))(t)
+	if s.buildSum() != want || len(s.downloads(fetch.Sum(layer))) != 1 {
+		t.Error("a layer that is damaged in the old bundle was not replaced")
+	}
+}
+
+func TestReuseOfAKubeKeyArtifact(t *testing.T) {
+	s := newSite(t, kubernetesOnly+"\nimages: [app:1]")
+	s.publishAdditions()
+	layer := bundletest.Random("app", 9000)
+	s.Image("app:1", layer, "amd64")
+	old := bundletest.New(t).
+		Component(artifact.Kubelet, "v1.30.3", "amd64", upstreamtest.Program("kubelet", "v1.30.3", "amd64")).
+		Component(artifact.Kubeadm, "v1.30.3", "amd64", []byte("tampered"))
+	old.Blob("application/octet-stream", layer)
+	s.Reuse = []string{old.WriteKubeKey(nil)}
+
+	s.build()
+	fetched := strings.Join(s.downloads(""), "\n")
+	contains(t, fetched, "amd64/kubeadm")
+	if strings.Contains(fetched, "kubelet") || strings.Contains(fetched, fetch.Sum(layer)) {
+		t.Errorf("fetched:\n%s", fetched)
+	}
+}
+
+func TestDeltaCostsOnlyWhatChanged(t *testing.T) {
+	s := mixedSite(t)
+	s.build()
+	s.BasePath, s.Output, s.CacheDir = s.Output, s.path("delta.tar.gz"), ""
+	s.Writer.Base = must(artifact.LoadInventory(s.BasePath))(t)
+	s.Image("app:1", bundletest.Random("new", 50_000), "amd64")
+
+	s.Requests()
+	s.build()
+	if size := must(os.Stat(s.Output))(t).Size(); size < 50_000 || size > 100_000 {
+		t.Errorf("the delta has %d bytes", size)
+	}
+	if got := s.downloads("kubelet"); len(got) > 0 {
+		t.Errorf("it fetched %v, which the base has", got)
+	}
+
+	s.Output = s.BasePath
+	if _, err := Build(t.Context(), s.Options); err == nil || !strings.Contains(err.Error(), "would overwrite") {
+		t.Errorf("a delta in place of its base: %v", err)
+	}
+}
