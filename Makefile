@@ -1,9 +1,11 @@
 # docs/development.md explains the targets.
 
 export CGO_ENABLED := 0
+# With the same flags everywhere, each package is compiled once.
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 COMMIT ?= $(shell git describe --always --dirty --exclude '*' 2>/dev/null || echo unknown)
-BUILD = go build -trimpath -buildvcs=false -ldflags '-s -w -X kkbundle.dev/kkbundle/internal/buildinfo.Commit=$(COMMIT)'
+BUILD = go build -ldflags '-s -w -X kkbundle.dev/kkbundle/internal/buildinfo.Commit=$(COMMIT)'
 NATIVE = bin/kkbundle$(shell go env GOEXE)
 
 # The scenarios run one at a time against the program that `native` has just built.
@@ -31,23 +33,23 @@ portable:
 	GOOS=darwin GOARCH=arm64 go build ./...
 	GOOS=windows GOARCH=amd64 go build ./...
 
-# Adds the tests that need root or heavy programs.
+# The packages with tests that need root or heavy programs.
 integration:
-	go test -tags integration -timeout 30m ./...
+	go test -tags integration -timeout 30m $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)))
 
 # Installs the lab's Debian packages and fills its cache. Needs root, as do the targets below.
 lab:
 	go run ./e2e/lab/cmd/lab prepare
 
 e2e: native lab
-	$(E2E) -timeout 45m -run '^TestCore' ./e2e
+	$(E2E) -timeout 45m -run '^Test(Lab|Core)' ./e2e
 
 # RUN=TestField picks scenarios by name.
 e2e-all: native lab
 	$(E2E) -timeout 4h -run '$(RUN)' ./e2e
 
 demo: native
-	go run ./e2e/lab/cmd/demo $(NATIVE)
+	go run ./e2e/demo $(NATIVE)
 
 clean:
 	rm -rf bin

@@ -50,11 +50,16 @@ func (l *Lab) StartKkbundle(c Command) *Process {
 // Kkbundle runs kkbundle on the bridge, in Dir, and waits for it.
 func (l *Lab) Kkbundle(args ...string) Result { return l.StartKkbundle(Command{Args: args}).Wait() }
 
+// ServeUpstream serves upstream on the bridge's loopback, which no host can reach, until stop is called.
+func (l *Lab) ServeUpstream() (stop func(), err error) {
+	return l.Upstream.Serve(l.ctx, namespacePath(bridgeNamespace))
+}
+
 // Build runs `kkbundle build` with the given flags against upstream, which is served for that long.
 // Whatever the build asks for must have been prepared.
 func (l *Lab) Build(flags ...string) Result {
 	c := Command{Args: slices.Concat([]string{"build"}, flags, []string{"--cache-dir", l.Upstream.Path("downloads")}, upstream.Mirrors())}
-	stop, err := l.Upstream.Serve(l.ctx, namespacePath(bridgeNamespace))
+	stop, err := l.ServeUpstream()
 	if err != nil {
 		return notStarted(c, err).Wait()
 	}

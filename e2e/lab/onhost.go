@@ -93,20 +93,23 @@ func (h *Host) SmallDisk(dir string, megabytes int) error {
 		fi`, dir, fmt.Sprintf("%dm", megabytes)).Err()
 }
 
-// Files describes each file, link and folder of the host's disk that differs from a bare host's or lies
-// on a data disk, by its type, mode, owner, size and time. Logs and /tmp are left out. Comparing
-// two results shows what changed between them.
+// Files describes each file, link and folder of the host's disk by its type, mode, owner, size and
+// time. Logs and /tmp are left out. Comparing two results shows what changed between them.
 func (h *Host) Files() (map[string]string, error) {
+	rootFS, err := h.lab.Upstream.RootFS(h.lab.ctx)
+	if err != nil {
+		return nil, err
+	}
 	files := map[string]string{}
-	for _, layer := range []string{"upper", "disks"} {
-		result := h.lab.Run("find", filepath.Join(h.dir, layer), "-mindepth", "1",
+	for _, layer := range []string{rootFS, filepath.Join(h.dir, "upper"), filepath.Join(h.dir, "disks")} {
+		result := h.lab.Run("find", layer, "-mindepth", "1",
 			"-type", "d", "-printf", `/%P\t%M %U:%G\0`, "-o", "-printf", `/%P\t%M %U:%G %s %T@ %l\0`)
 		if err := result.Err(); err != nil {
 			return nil, err
 		}
 		for entry := range strings.SplitSeq(strings.TrimSuffix(result.Stdout, "\x00"), "\x00") {
 			path, description, _ := strings.Cut(entry, "\t")
-			if !strings.HasPrefix(path+"/", "/var/log/") && !strings.HasPrefix(path+"/", "/tmp/") && path != "/var/tmp" {
+			if !strings.HasPrefix(path+"/", "/var/log/") && !strings.HasPrefix(path+"/", "/tmp/") {
 				files[path] = description
 			}
 		}

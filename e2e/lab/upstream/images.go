@@ -98,12 +98,14 @@ func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error
 			program, _, _ := strings.Cut(path.Base(reference), ":")
 			file := filepath.Join(dir, program)
 			if !strings.HasPrefix(program, "kube-") {
-				file = c.Path(program, "bin", program)
+				if file, err = c.Program(ctx, program); err != nil {
+					return err
+				}
 			}
 			images = append(images, image{reference, v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, file})
 		}
 		return c.pushImages(ctx, images)
-	}, c.commonImages, c.etcd, c.coreDNS, c.pause)
+	}, c.commonImages)
 }
 
 // pushImages stores images under their paths, without their registries' names.

@@ -26,9 +26,21 @@ func (c *Cache) KubernetesDir(ctx context.Context, version string) (string, erro
 	return c.Path(name, "bin"), c.conda(ctx, name, "kubernetes-server="+version, "kubernetes-node="+version, "kubernetes-client="+version)
 }
 
-// RegistryProgram returns the path of Debian's docker-registry.
-func (c *Cache) RegistryProgram(ctx context.Context) (string, error) {
-	return c.Path("debs/usr/bin/docker-registry"), c.debs(ctx)
+// Program returns the path of a program: docker-registry, etcd, etcdutl, coredns, pause or helm.
+func (c *Cache) Program(ctx context.Context, name string) (string, error) {
+	switch name {
+	case "docker-registry":
+		return c.Path("debs/usr/bin", name), c.debs(ctx)
+	case "etcd", "etcdutl":
+		return c.Path("etcd/bin", name), c.etcd(ctx)
+	case "coredns":
+		return c.Path("coredns/bin", name), c.coreDNS(ctx)
+	case "pause":
+		return c.Path("pause/bin", name), c.pause(ctx)
+	case "helm":
+		return c.Path("helm/bin", name), c.helm(ctx)
+	}
+	return "", fmt.Errorf("the lab has no program %q", name)
 }
 
 // compile builds programs from Go modules into the cache's folder name/bin.
@@ -49,9 +61,6 @@ func (c *Cache) compile(ctx context.Context, name, version string, programs map[
 		return run(ctx, dir, append([][]string{{"go", "mod", "init", "lab"}, get}, builds...)...)
 	})
 }
-
-// EtcdDir returns the folder with etcd, etcdctl and etcdutl.
-func (c *Cache) EtcdDir(ctx context.Context) (string, error) { return c.Path("etcd/bin"), c.etcd(ctx) }
 
 func (c *Cache) etcd(ctx context.Context) error {
 	return c.compile(ctx, "etcd", Etcd, map[string]string{

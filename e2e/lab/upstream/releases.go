@@ -66,8 +66,19 @@ func (c *Cache) pack(ctx context.Context, r release) error {
 	return run(ctx, c.dir, append(commands, []string{"tar", "-C", stage, "-czf", file, top}, []string{"rm", "-r", stage})...)
 }
 
-func gitHub(repository, version, file string) string {
-	return fmt.Sprintf("https://github.com/%s/releases/download/v%s/%s", repository, version, strings.ReplaceAll(file, "{}", version))
+// The downloads that have one version on offer.
+const (
+	CNIURL    = "https://github.com/containernetworking/plugins/releases/download/v" + CNI + "/cni-plugins-linux-amd64-v" + CNI + ".tgz"
+	CrictlURL = "https://github.com/kubernetes-sigs/cri-tools/releases/download/v" + Crictl + "/crictl-v" + Crictl + "-linux-amd64.tar.gz"
+	DockerURL = "https://download.docker.com/linux/static/stable/x86_64/docker-" + Docker + ".tgz"
+	EtcdURL   = "https://github.com/etcd-io/etcd/releases/download/v" + Etcd + "/etcd-v" + Etcd + "-linux-amd64.tar.gz"
+	helmURL   = "https://get.helm.sh/helm-v" + Helm + "-linux-amd64.tar.gz"
+	runcURL   = "https://github.com/opencontainers/runc/releases/download/v" + Runc + "/runc.amd64"
+)
+
+// KubernetesURL returns the URL of kubeadm, kubelet or kubectl.
+func KubernetesURL(version, program string) string {
+	return "https://dl.k8s.io/release/v" + version + "/bin/linux/amd64/" + program
 }
 
 var debianContainerd = []string{"debs/usr/bin/containerd", "debs/usr/bin/containerd-shim-runc-v2", "debs/usr/bin/ctr"}
@@ -75,26 +86,26 @@ var debianContainerd = []string{"debs/usr/bin/containerd", "debs/usr/bin/contain
 // commonReleases are the downloads that do not depend on the Kubernetes version or the runtime.
 func (c *Cache) commonReleases() []release {
 	return []release{{
-		url:     gitHub("opencontainers/runc", Runc, "runc.amd64"),
+		url:     runcURL,
 		sources: []string{"wrappers/runc"}, bare: true, checksums: "runc.sha256sum", needs: []recipe{c.wrappers},
 	}, {
-		url:     gitHub("containernetworking/plugins", CNI, "cni-plugins-linux-amd64-v{}.tgz"),
+		url:     CNIURL,
 		sources: []string{"debs/usr/lib/cni/."}, checksums: ".sha256", needs: []recipe{c.debs},
 	}, {
-		url:     gitHub("kubernetes-sigs/cri-tools", Crictl, "crictl-v{}-linux-amd64.tar.gz"),
+		url:     CrictlURL,
 		sources: []string{"crictl/bin/crictl"}, checksums: ".sha256", needs: []recipe{c.crictl},
 	}, {
-		url:     gitHub("etcd-io/etcd", Etcd, "etcd-v{}-linux-amd64.tar.gz"),
+		url:     EtcdURL,
 		sources: []string{"etcd/bin/."}, folder: "etcd-v" + Etcd + "-linux-amd64", checksums: "SHA256SUMS", needs: []recipe{c.etcd},
 	}, {
-		url:     "https://get.helm.sh/helm-v" + Helm + "-linux-amd64.tar.gz",
+		url:     helmURL,
 		sources: []string{"helm/bin/helm"}, folder: "linux-amd64", checksums: ".sha256", needs: []recipe{c.helm},
 	}}
 }
 
 func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
 	containerd := release{
-		url:    gitHub("containerd/containerd", runtime.Version, "containerd-{}-linux-amd64.tar.gz"),
+		url:    fmt.Sprintf("https://github.com/containerd/containerd/releases/download/v%[1]s/containerd-%[1]s-linux-amd64.tar.gz", runtime.Version),
 		folder: "bin", checksums: ".sha256sum",
 	}
 	switch runtime {
@@ -106,7 +117,7 @@ func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
 		return containerd, nil
 	case WithDocker:
 		return release{
-			url: "https://download.docker.com/linux/static/stable/x86_64/docker-" + Docker + ".tgz",
+			url: DockerURL,
 			sources: append([]string{
 				"debs/usr/bin/docker", "debs/usr/sbin/dockerd", "debs/usr/sbin/docker-proxy", "wrappers/docker-init", "wrappers/runc",
 			}, debianContainerd...),
@@ -120,7 +131,7 @@ func kubernetesReleases(version, dir string) []release {
 	var releases []release
 	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
 		releases = append(releases, release{
-			url:     "https://dl.k8s.io/release/v" + version + "/bin/linux/amd64/" + name,
+			url:     KubernetesURL(version, name),
 			sources: []string{filepath.Join(dir, name)}, bare: true, checksums: ".sha256",
 		})
 	}

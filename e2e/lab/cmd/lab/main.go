@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -44,6 +47,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		withManifest("prepare", "Install the lab's Debian packages, and fill its cache", 0, prepare),
+		withManifest("path", "Print a PATH with kubeadm, kube-apiserver, etcd, helm and the like", 0, printPath),
 		withManifest("up COUNT", "Boot hosts, and write manifest.yaml and cluster.yaml for them", 1, up),
 		&cobra.Command{
 			Use: "down", Short: "Remove the hosts, or what a killed test left", Args: cobra.NoArgs,
@@ -80,6 +84,27 @@ func newRootCommand() *cobra.Command {
 
 func prepare(ctx context.Context, m upstream.Manifest, _ []string) error {
 	return lab.Prepare(ctx, m, os.Stderr)
+}
+
+func printPath(ctx context.Context, m upstream.Manifest, _ []string) error {
+	cache, err := upstream.Open(log.Printf)
+	if err != nil {
+		return err
+	}
+	kubernetes, err := cache.KubernetesDir(ctx, m.Kubernetes)
+	if err != nil {
+		return err
+	}
+	dirs := []string{kubernetes}
+	for _, name := range []string{"etcd", "helm", "coredns"} {
+		program, err := cache.Program(ctx, name)
+		if err != nil {
+			return err
+		}
+		dirs = append(dirs, filepath.Dir(program))
+	}
+	fmt.Println(strings.Join(dirs, ":"))
+	return nil
 }
 
 func up(ctx context.Context, m upstream.Manifest, args []string) error {

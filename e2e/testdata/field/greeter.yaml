@@ -1,0 +1,2 @@
+greeting: words that stay on site
+replicas: 2
