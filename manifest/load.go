@@ -127,6 +127,9 @@ func (l *loader) problems(notes *yamlfile.Notes) []Problem {
 	return problems
 }
 
+// shorthands reads the types that may also be written as one string.
+//
+//nolint:unparam // They share one signature.
 var shorthands = map[reflect.Type]func(string) (any, error){
 	reflect.TypeFor[Checksums](): func(text string) (any, error) { return Checksums{"": text}, nil },
 	reflect.TypeFor[Source]():    func(text string) (any, error) { return Source{Version: text}, nil },

@@ -11,7 +11,7 @@ type Manifest struct {
 }
 
 // ManifestSpec is the body of a Manifest.
-type ManifestSpec struct {
+type ManifestSpec struct { //nolint:revive // Named after the kind of file, not the package.
 	// The architectures to carry. The default is amd64, whatever the build machine is.
 	Arches []string `json:"arches,omitzero" check:"platform"`
 	// The systems to carry OS packages for.
@@ -31,7 +31,7 @@ type ManifestSpec struct {
 }
 
 // ManifestRegistry holds the credentials for pulling.
-type ManifestRegistry struct {
+type ManifestRegistry struct { //nolint:revive // Named after the kind of file, not the package.
 	// Settings by registry host, with its port if it has one.
 	Auths map[string]Auth `json:"auths,omitzero"`
 }
@@ -161,7 +161,7 @@ type PackageRepository struct {
 }
 
 // ManifestChart is a Helm chart to carry.
-type ManifestChart struct {
+type ManifestChart struct { //nolint:revive // Named after the kind of file, not the package.
 	Chart
 	// The namespace to render it for.
 	Namespace string `json:"namespace,omitzero"`
@@ -174,7 +174,7 @@ type ManifestChart struct {
 }
 
 // ManifestFile is a Kubernetes YAML file to carry. A plain string stands for its url or localPath.
-type ManifestFile struct {
+type ManifestFile struct { //nolint:revive // Named after the kind of file, not the package.
 	// Its name in the bundle. The default is the last part of its URL or path.
 	Name string `json:"name,omitzero"`
 	// Where to download it.

@@ -299,9 +299,10 @@ func corefile(text string) (string, error) {
 	for i, line := range strings.Split(text, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		for _, word := range strings.Fields(line) {
-			if word == "{" {
+			switch word {
+			case "{":
 				depth++
-			} else if word == "}" {
+			case "}":
 				depth--
 			}
 			if depth < 0 {

@@ -10,7 +10,7 @@ import (
 	"reflect"
 	"strings"
 
-	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/manifest" //nolint:depguard // A generator reads the types; nothing imports it.
 	"kkbundle.dev/kkbundle/manifest/internal/yamlfile"
 )
 

@@ -27,10 +27,11 @@ var fieldCache sync.Map
 
 // Fields returns the keys of a struct type in order, with those of embedded structs.
 func Fields(t reflect.Type) []Field {
-	if cached, ok := fieldCache.Load(t); ok {
-		return cached.([]Field)
+	cached, _ := fieldCache.Load(t)
+	fields, ok := cached.([]Field)
+	if ok {
+		return fields
 	}
-	var fields []Field
 	for _, sf := range reflect.VisibleFields(t) {
 		key := sf.Tag.Get("key")
 		if key == "" {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -19,6 +20,8 @@ const (
 	// MaxEntries bounds lines and list or map entries before parsing, since a
 	// node of two bytes in the file takes two hundred in memory.
 	MaxEntries = 100_000
+	// MaxLength bounds one list or map, each of whose entries may become a large struct.
+	MaxLength = 10_000
 	// MaxExpanded bounds the values once aliases are expanded. Long text counts once per 64 bytes.
 	MaxExpanded = 200_000
 )
@@ -106,6 +109,9 @@ func measure(n *yaml.Node, depth int, budget *int) (line int, err error) {
 	if depth > MaxDepth {
 		return n.Line, errTooDeep
 	}
+	if length := len(n.Content); length > 2*MaxLength || length > MaxLength && n.Kind == yaml.SequenceNode {
+		return n.Line, fmt.Errorf("this list or map has more than %d entries, which is the limit", MaxLength)
+	}
 	if *budget -= 1 + len(n.Value)/64; *budget < 0 {
 		return n.Line, fmt.Errorf("with its aliases expanded the file has more than %d values, which is the limit", MaxExpanded)
 	}
@@ -139,7 +145,7 @@ func isNull(n *yaml.Node) bool {
 func misread(n *yaml.Node) string {
 	first, _ := utf8.DecodeRuneInString(n.Value)
 	switch {
-	case n.Style&yaml.TaggedStyle != 0 && !strings.Contains(" !!str !!int !!float !!bool !!null ", " "+n.ShortTag()+" "):
+	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null"}, n.ShortTag()):
 		return "YAML takes a value that begins with ! for a tag; put it in quotes"
 	case n.Anchor != "" && n.Value == "" && isPlain(n):
 		return "YAML takes a value that begins with & for an anchor; put it in quotes"
