@@ -171,7 +171,7 @@ func TestBuildMentionsFAT32(t *testing.T) {
 		var f buildFlags
 		var out strings.Builder
 		f.Writer.SplitSize = tc.split
-		if err := f.printReport(&out, &builder.Report{Size: tc.size}); err != nil || strings.Contains(out.String(), "FAT32") != tc.want {
+		if err := f.printReport(&out, &builder.Report{Totals: builder.Totals{Packed: tc.size}}); err != nil || strings.Contains(out.String(), "FAT32") != tc.want {
 			t.Errorf("%+v: %s, %v", tc, &out, err)
 		}
 	}

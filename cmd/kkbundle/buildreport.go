@@ -24,9 +24,9 @@ func (f *buildFlags) printReport(out io.Writer, report *builder.Report) error {
 		printBuildContents(w, report)
 	}
 	printBuildNotes(w, report)
-	size := report.Size
+	size := report.Packed
 	if result := report.Result; result == nil {
-		fmt.Fprintf(w, "total: %s before programs are compressed, of which %s to download\n", progress.Size(size), progress.Size(report.Download))
+		fmt.Fprintf(w, "total: %s, or about %s as a bundle; %s to download\n", progress.Size(report.Content), progress.Size(size), progress.Size(report.Download))
 		if slices.ContainsFunc(report.Files, func(file artifact.File) bool { return file.Size < 0 }) {
 			fmt.Fprintln(w, "the total leaves out the files whose servers give no size")
 		}
@@ -36,6 +36,9 @@ func (f *buildFlags) printReport(out io.Writer, report *builder.Report) error {
 		if f.base != "" {
 			fmt.Fprintf(w, "it leaves out %s that %s has\n", progress.Size(result.LeftToBase), f.base)
 		}
+	}
+	if len(f.Reuse) > 0 {
+		fmt.Fprintf(w, "reuse: %s from %s\n", progress.Size(report.Reused), strings.Join(f.Reuse, ", "))
 	}
 	if split := f.Writer.SplitSize; size > fat32Limit && (split == 0 || split > fat32Limit) {
 		fmt.Fprintln(w, "FAT32 cannot hold a file of 4 GiB or more: use an exFAT drive, or build with --split 4GB")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -26,6 +27,8 @@ type yamlRequest struct {
 	url, path, sha256 string
 	values            map[string]any
 }
+
+var secretObject = regexp.MustCompile(`(?m)^kind: *["']?Secret["']?\s*$`)
 
 // resolveAddons fetches charts and YAML, which are small, because their images must be resolved with the rest.
 func (b *builder) resolveAddons(ctx context.Context) {
@@ -117,6 +120,9 @@ func (b *builder) resolveYAML(ctx context.Context, req yamlRequest) (it *item, e
 		}
 	}
 	name := path.Base(cmp.Or(it.file.Source, req.written))
+	if req.path != "" && len(req.values) == 0 && secretObject.Match(data) {
+		b.note(artifact.NoteWarning, file.Path, "it holds a Secret, which is packed as written; sources.yaml.values keeps values out of the bundle")
+	}
 	if data, err = needs.RenderValues(name, data, req.values); err == nil {
 		it.file.Images, err = imagesIn(data)
 	}

@@ -172,6 +172,12 @@ func TestYAMLAddons(t *testing.T) {
 	s.fail("2 problems", "yaml app bad YAML template.yaml", "yaml app unreadable")
 }
 
+func TestSecretInLocalYAMLGetsAWarning(t *testing.T) {
+	s := newSite(t, "files: [login.yaml]")
+	s.write("login.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\n")
+	contains(t, notes(s.build(), artifact.NoteWarning), "login.yaml: it holds a Secret")
+}
+
 func TestListedPluginImagesBringThePluginsYAML(t *testing.T) {
 	s := newSite(t, kubernetesOnly+"\nimages: [calico/node:v3.27.4]")
 	s.Image("calico/node:v3.27.4", []byte("node"), "amd64")

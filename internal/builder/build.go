@@ -98,18 +98,17 @@ func build(ctx context.Context, opts Options) (*Report, error) {
 	if err := b.checkCluster(); err != nil {
 		return nil, err
 	}
-	if b.DryRun {
-		return b.report(), nil
-	}
-	if err := b.checkSpace(); err != nil {
-		return nil, err
-	}
-	result, err := b.pack(ctx)
-	if err != nil {
-		return nil, err
-	}
 	report := b.report()
-	report.Result = result
+	if b.DryRun {
+		return report, nil
+	}
+	if err := b.checkSpace(report.Totals); err != nil {
+		return nil, err
+	}
+	var err error
+	if report.Result, err = b.pack(ctx); err != nil {
+		return nil, err
+	}
 	return report, b.saveLock()
 }
 

@@ -327,8 +327,8 @@ func TestDryRun(t *testing.T) {
 		}
 	}
 	const local, large = 3_600_000, 500_000
-	if report.Download < large || report.Download > large+80_000 || report.Size-report.Download < local || report.Size-report.Download > local+9000 {
-		t.Errorf("size %d, to download %d", report.Size, report.Download)
+	if report.Download < large || report.Download > large+80_000 || report.Content-report.Download < local || report.Content-report.Download > local+9000 {
+		t.Errorf("size %d, to download %d", report.Content, report.Download)
 	}
 }
 

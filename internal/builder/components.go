@@ -108,7 +108,7 @@ func (b *builder) networkRequests() []request {
 	for _, network := range b.additions.Networks {
 		file := artifact.File{Path: network.Path, Component: artifact.Network, Name: network.Name, Version: network.Version}
 		if !b.Manifest.Has("spec.components." + network.Name) {
-			b.note(artifact.NoteAdded, label(file), "the network plugin")
+			b.note(artifact.NoteAdded, label(file), "to deploy that plugin")
 		}
 		requests = append(requests, request{file: file, url: network.URL, localPath: network.LocalPath, sha256: network.SHA256})
 	}

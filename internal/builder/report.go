@@ -15,11 +15,17 @@ type Report struct {
 	Notes  []artifact.Note
 	// Gaps is what the build had no way to check, besides what Notes says of single files.
 	Gaps []string
-	// Size is all the content that the bundle carries, before programs are compressed.
-	// Download is the part of it that is neither cached nor on this machine.
-	Size, Download int64
+	Totals
 	// Result is nil after a dry run.
 	Result *artifact.Result
+}
+
+// Totals are a bundle's sizes, as far as they are known before the downloads.
+type Totals struct {
+	// Content is all that it carries, and Packed an estimate of that once the programs are compressed.
+	Content, Packed int64
+	// Download is what is neither cached nor on this machine, and Reused what earlier bundles supply.
+	Download, Reused int64
 }
 
 // ImageSize is an image with the size of its layers, some of which other images may share.
@@ -29,8 +35,7 @@ type ImageSize struct {
 }
 
 func (b *builder) report() *Report {
-	report := &Report{Notes: b.sortedNotes(), Gaps: b.gaps()}
-	report.Size, report.Download = b.totals()
+	report := &Report{Notes: b.sortedNotes(), Gaps: b.gaps(), Totals: b.totals()}
 	for _, it := range b.files {
 		file := it.file
 		if file.Size < 0 {
@@ -72,19 +77,27 @@ func (b *builder) carried() []*item {
 	})
 }
 
-func (b *builder) totals() (size, download int64) {
+func (b *builder) totals() (t Totals) {
 	for _, it := range b.carried() {
-		size += it.weight()
+		t.Content += it.weight()
+		if it.file.Deflated() && it.file.Size > 0 {
+			t.Packed += it.file.Size / 3 // Go programs shrink to between a quarter and a third.
+		} else {
+			t.Packed += it.weight()
+		}
+		if _, ok := b.reusableSource(it); ok {
+			t.Reused += it.weight()
+		}
 		if b.needsDownload(it) {
-			download += max(it.source.Size, 0)
+			t.Download += max(it.source.Size, 0)
 		}
 		for _, part := range it.parts {
 			if !b.store.Has(part.source) {
-				download += part.weight()
+				t.Download += part.weight()
 			}
 		}
 	}
-	return size, download
+	return t
 }
 
 func (b *builder) sortedNotes() []artifact.Note {

@@ -69,10 +69,10 @@ func each[T any](b *builder, values []T, f func(T)) {
 
 func (b *builder) noteAdditions() {
 	for _, added := range b.additions.Components {
-		b.note(artifact.NoteAdded, string(added.Component)+" "+added.Version, "%s", added.Reason)
+		b.note(artifact.NoteAdded, string(added.Component)+" "+added.Version, "for %s", added.Reason)
 	}
 	for _, added := range b.additions.Images {
-		b.note(artifact.NoteAdded, added.Reference, "%s", added.Reason)
+		b.note(artifact.NoteAdded, added.Reference, "for %s", added.Reason)
 	}
 	for _, warning := range b.additions.Warnings {
 		b.note(artifact.NoteWarning, "", "%s", warning)

@@ -7,13 +7,12 @@ import (
 	"kkbundle.dev/kkbundle/internal/diskspace"
 )
 
-// spareSpace covers the index, the framing, and whatever else is writing to the disk.
-const spareSpace = 16 << 20
+// spareSpace covers the index and the framing.
+const spareSpace = 1 << 20
 
-// checkSpace counts programs at their full size, since how far they shrink is not known yet.
-func (b *builder) checkSpace() error {
+func (b *builder) checkSpace(totals Totals) error {
 	const cacheFix = "use --no-cache or another --cache-dir, or run kkbundle cache prune"
-	size, download := b.totals()
+	size, download := totals.Packed, totals.Download
 	dir := filepath.Dir(b.Output)
 	if err := diskspace.Require(dir, size+spareSpace); err != nil {
 		return fmt.Errorf("not enough space for the bundle: %w; make room, or choose another -o", err)

@@ -14,11 +14,10 @@ const MaxChecksumFile = 1 << 20
 // ErrNotListed is a checksum file that has hashes, but none for the file that was asked about.
 var ErrNotListed = errors.New("the checksum file does not list it")
 
-// ParseChecksum finds a file's hash, SHA-256 or MD5, in its maker's checksum file. That is a lone hash, or
+// ParseChecksum finds a file's hash, SHA-256 or MD5, in its maker's checksum file. That is a single hash, or
 // lines of a hash and a name, which may carry a "*" or a folder. Other lines, such as PGP armour, are skipped.
 func ParseChecksum(data []byte, fileName string) (string, error) {
-	var found string
-	var unnamed []string
+	var found, last string
 	hashes := 0
 	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
 		fields := strings.Fields(line)
@@ -29,10 +28,8 @@ func ParseChecksum(data []byte, fileName string) (string, error) {
 		if !IsSHA256(sum) && !isHex(sum, 2*md5.Size) {
 			continue
 		}
-		hashes++
+		hashes, last = hashes+1, sum
 		switch name := strings.TrimPrefix(strings.Join(fields[1:], " "), "*"); {
-		case name == "" || name == "-":
-			unnamed = append(unnamed, sum)
 		case path.Base(name) != fileName:
 		case found != "" && found != sum:
 			return "", fmt.Errorf("the checksum file gives two hashes for %s", fileName)
@@ -43,8 +40,8 @@ func ParseChecksum(data []byte, fileName string) (string, error) {
 	switch {
 	case found != "":
 		return found, nil
-	case hashes == 1 && len(unnamed) == 1:
-		return unnamed[0], nil
+	case hashes == 1: // Whatever it calls the file: a wrong hash fails the download, where none would let it pass.
+		return last, nil
 	case hashes == 0:
 		return "", errors.New("the checksum file holds no hash")
 	}

@@ -21,7 +21,8 @@ var (
 		"<html>Sorry</html>":  "",
 		sumA[1:]:              "",
 		sumA + "\n" + sumB:    "",
-		sumA + "  runc.arm64": "",
+		sumA + "  /build/out": sumA,
+		sumA + "  runc.arm64\n" + sumB + "  runc.s390x": "",
 		sumA + "  runc.amd64\n" + sumB + "  runc.amd64": "",
 	}
 )
