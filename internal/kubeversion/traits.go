@@ -82,6 +82,8 @@ type Traits struct {
 	EndpointSliceBeta bool
 	// CoreDNSReadsSlices means that kubeadm lets CoreDNS read EndpointSlices, as it does from 1.8.1.
 	CoreDNSReadsSlices bool
+	// NestedCoreDNS means that kubeadm adds coredns/coredns to the DNS image's repository, not just coredns.
+	NestedCoreDNS bool
 	// ConfigValidate means that kubeadm has "config validate".
 	ConfigValidate bool
 	// NFTables means that kube-proxy has the nftables mode with no feature gate.
@@ -110,6 +112,7 @@ func For(v Version) Traits {
 	t.MinExternalEtcd = minExternalEtcd.at(v)
 	t.Suitable = suitable(v, images)
 	t.SuitableInChina = mirrored(t)
+	t.NestedCoreDNS = v.Minor == 21 && v.Patch < 2
 	if v.Minor > NewestMinor {
 		t.Warning = fmt.Sprintf("Kubernetes %s is newer than this kkbundle knows; it is treated like v1.%d", v, NewestMinor)
 	}

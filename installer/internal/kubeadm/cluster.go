@@ -1,0 +1,221 @@
+package kubeadm
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+const (
+	auditDir        = "/etc/kubernetes/audit"
+	auditPolicyPath = auditDir + "/audit-policy.yaml"
+	auditLogDir     = "/var/log/kubernetes/audit"
+)
+
+//go:embed audit-policy.yaml
+var auditPolicy []byte
+
+// ControlPlaneFiles returns the files that must be on a control plane before its API server starts.
+func ControlPlaneFiles(in Input) []File {
+	if !in.Cluster.Spec.Kubernetes.Audit.Enabled {
+		return nil
+	}
+	return []File{{auditPolicyPath, 0o600, auditPolicy}}
+}
+
+var strongCiphers = []string{
+	"TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+	"TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+}
+
+func (in Input) clusterConfiguration() (clusterConfiguration, error) {
+	k, d, t := in.Cluster.Spec.Kubernetes, in.Decisions, in.Decisions.Traits()
+	config := clusterConfiguration{
+		Meta:                 in.meta("ClusterConfiguration"),
+		ClusterName:          k.ClusterName,
+		KubernetesVersion:    d.KubernetesVersion,
+		ControlPlaneEndpoint: in.endpoint(),
+		Networking:           networking{k.DNSDomain, d.PodCIDR, d.ServiceCIDR},
+		APIServer:            in.apiServer(),
+		ControllerManager:    in.controllerManager(),
+		Scheduler:            component{ExtraArgs: in.arguments(in.metricsArguments(), k.SchedulerArgs)},
+	}
+	if in.dualStack() && t.DualStackGate {
+		config.FeatureGates = map[string]bool{dualStackGate: true}
+	}
+	if k.DisableKubeProxy && t.ConfigAPI == kubeversion.V1Beta4 {
+		config.Proxy = &proxy{Disabled: true}
+	}
+
+	var repositoryErr, dnsErr, etcdErr error
+	config.ImageRepository, repositoryErr = in.imageRepository()
+	config.DNS, dnsErr = in.dnsImage()
+	switch {
+	case d.EtcdType == needs.EtcdKubeadm:
+		config.Etcd.Local = new(imageMeta)
+		*config.Etcd.Local, etcdErr = in.imageMeta(needs.Etcd)
+	case in.Etcd == nil || len(in.Etcd.Endpoints) == 0:
+		etcdErr = fmt.Errorf("etcd.type is %s, but etcd has no endpoints", d.EtcdType)
+	default:
+		config.Etcd.External = in.Etcd
+	}
+	return config, errors.Join(repositoryErr, dnsErr, etcdErr)
+}
+
+// anyAddress listens on all addresses of the cluster's first family, and in Go on the other too.
+func (in Input) anyAddress() string {
+	if in.Cluster.Spec.Network.ServiceCIDRs()[0].Addr().Is4() {
+		return "0.0.0.0"
+	}
+	return "::"
+}
+
+func (in Input) apiServer() component {
+	k := in.Cluster.Spec.Kubernetes
+	c := component{CertSANs: SANs(in.Cluster)}
+	args := []argument{{"bind-address", in.anyAddress()}}
+	if in.Hardened {
+		args = append(args, argument{"profiling", "false"}, argument{"tls-min-version", "VersionTLS12"},
+			argument{"tls-cipher-suites", strings.Join(strongCiphers, ",")},
+			argument{"enable-admission-plugins", "NodeRestriction,AlwaysPullImages"})
+	}
+	if k.Audit.Enabled {
+		args = append(args, argument{"audit-policy-file", auditPolicyPath}, argument{"audit-log-path", auditLogDir + "/audit.log"},
+			argument{"audit-log-format", "json"}, argument{"audit-log-maxbackup", "2"}, argument{"audit-log-maxsize", "200"})
+	}
+	c.ExtraArgs = in.arguments(args, k.APIServerArgs)
+	if k.Audit.Enabled {
+		c.ExtraVolumes = []volume{{"k8s-audit", auditDir, auditDir, true, "DirectoryOrCreate"}}
+		// The log must outlive the container, wherever apiserverArgs puts it.
+		if dir := path.Dir(c.ExtraArgs.value("audit-log-path")); dir == auditDir {
+			c.ExtraVolumes[0].ReadOnly = false
+		} else if path.IsAbs(dir) && dir != "/" && dir != "/dev" {
+			c.ExtraVolumes = append(c.ExtraVolumes, volume{"k8s-audit-log", dir, dir, false, "DirectoryOrCreate"})
+		}
+	}
+	return c
+}
+
+// metricsArguments opens a component's port to the network, as KubeKey does, since KubeSphere's monitoring reads it.
+func (in Input) metricsArguments() []argument {
+	if in.Hardened {
+		return []argument{{"bind-address", "127.0.0.1"}, {"profiling", "false"}}
+	}
+	return []argument{{"bind-address", in.anyAddress()}}
+}
+
+func (in Input) controllerManager() component {
+	k := in.Cluster.Spec.Kubernetes
+	args := append(in.metricsArguments(), argument{"cluster-signing-duration", "87600h"})
+	for _, pods := range in.Cluster.Spec.Network.PodCIDRs() {
+		suffix, size := "-ipv4", k.NodeCIDRMaskSize
+		if pods.Addr().Is6() {
+			suffix, size = "-ipv6", k.NodeCIDRMaskSizeIPv6
+		}
+		if !in.dualStack() {
+			suffix = ""
+		}
+		args = append(args, argument{"node-cidr-mask-size" + suffix, strconv.Itoa(size)})
+	}
+	return component{ExtraArgs: in.arguments(args, k.ControllerManagerArgs)}
+}
+
+const (
+	dualStackGate    = "IPv6DualStack"
+	featureGatesFlag = "feature-gates"
+)
+
+func (in Input) featureGates() map[string]bool {
+	gates, t := map[string]bool{}, in.Decisions.Traits()
+	if t.TTLAfterFinishedGate {
+		gates["TTLAfterFinished"] = true
+	}
+	if t.DualStackGate && in.dualStack() {
+		gates[dualStackGate] = true
+	}
+	maps.Copy(gates, in.Cluster.Spec.Kubernetes.FeatureGates)
+	return gates
+}
+
+// arguments returns a component's flags. The user's replace the built-in ones, except for feature gates, which add up.
+func (in Input) arguments(builtIn []argument, users []string) *arguments {
+	var gates []string
+	all := in.featureGates()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		gates = append(gates, fmt.Sprintf("%s=%t", name, all[name]))
+	}
+	var own []argument
+	for _, text := range users {
+		name, value, _ := strings.Cut(text, "=")
+		if name == featureGatesFlag {
+			gates = append(gates, value)
+			continue
+		}
+		builtIn = slices.DeleteFunc(builtIn, func(a argument) bool { return a.Name == name })
+		own = append(own, argument{name, value})
+	}
+	if len(gates) > 0 {
+		own = append(own, argument{featureGatesFlag, strings.Join(gates, ",")})
+	}
+	return &arguments{in.Decisions.Traits().ConfigAPI, append(builtIn, own...)}
+}
+
+// value returns a flag's last value.
+func (a *arguments) value(name string) string {
+	for _, arg := range slices.Backward(a.list) {
+		if arg.Name == name {
+			return arg.Value
+		}
+	}
+	return ""
+}
+
+// repeated returns the names that come more than once among a component's flags.
+func repeated(args []string) []string {
+	var names []string
+	seen := map[string]int{}
+	for _, text := range args {
+		name, _, _ := strings.Cut(text, "=")
+		if seen[name]++; seen[name] == 2 && name != featureGatesFlag {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+var dnsName = regexp.MustCompile(`^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+
+// SANs returns the names and addresses that the API servers' certificates need besides kubeadm's own.
+// Workers are left out, so that adding one changes no certificate.
+func SANs(c *manifest.Cluster) []string {
+	k, e := c.Spec.Kubernetes, c.Spec.ControlPlaneEndpoint
+	sans := append([]string{"localhost", "127.0.0.1", e.Domain, e.Address}, k.APIServerCertExtraSANs...)
+	for _, h := range c.HostsWithRole(manifest.RoleControlPlane) {
+		sans = append(sans, h.Name, h.Name+"."+k.DNSDomain, h.Name+"."+k.ClusterName, h.Address)
+		for _, ip := range h.InternalIPs() {
+			sans = append(sans, ip.String())
+		}
+	}
+	var valid []string
+	for _, san := range sans {
+		// A host's address may be an alias from ~/.ssh/config, which is no DNS name.
+		if ip, err := netip.ParseAddr(san); err == nil {
+			valid = append(valid, ip.WithZone("").String())
+		} else if san = strings.ToLower(san); dnsName.MatchString(san) {
+			valid = append(valid, san)
+		}
+	}
+	slices.Sort(valid)
+	return slices.Compact(valid)
+}

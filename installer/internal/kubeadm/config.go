@@ -1,0 +1,168 @@
+package kubeadm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Secrets let a node join. They go into the configuration file, and so stay off command lines.
+type Secrets struct {
+	// Token is a bootstrap token. For Init it may be empty; kubeadm then makes one.
+	Token string
+	// CertificateKey encrypts the control planes' certificates while the cluster holds them.
+	// It may be empty if they are copied in another way.
+	CertificateKey string
+	// CACertHash pins the cluster's CA for Join.
+	CACertHash string
+	// Discovery is the host and port that Join asks first. The default is the cluster's endpoint.
+	Discovery string
+}
+
+// tokenLifetime bounds what a token that outlived its run is good for.
+const tokenLifetime = "2h"
+
+// Init returns the file for "kubeadm init --config" on the first control plane. With no
+// secrets it depends only on its input, and also serves "kubeadm init phase" on any control plane.
+func Init(in Input, n Node, secrets Secrets) ([]byte, error) {
+	cluster, err := in.clusterConfiguration()
+	if err != nil {
+		return nil, err
+	}
+	endpoint, err := in.localEndpoint(n)
+	if err != nil {
+		return nil, err
+	}
+	config := initConfiguration{
+		Meta:             in.meta("InitConfiguration"),
+		CertificateKey:   secrets.CertificateKey,
+		LocalAPIEndpoint: endpoint,
+		NodeRegistration: in.registration(n),
+	}
+	if secrets.Token != "" {
+		config.BootstrapTokens = []bootstrapToken{{secrets.Token, tokenLifetime}}
+	}
+	documents := kubeyaml.Objects{kubeyaml.From(config), kubeyaml.From(cluster), in.kubeletConfiguration()}
+	if !in.Cluster.Spec.Kubernetes.DisableKubeProxy {
+		documents = append(documents, in.proxyConfiguration())
+	}
+	return documents.Marshal()
+}
+
+// InitFlags returns the flags that "kubeadm init" needs besides --config. They keep the secrets out of its output.
+func InitFlags(in Input) []string {
+	flags := []string{"--skip-token-print", "--skip-certificate-key-print"}
+	if in.Cluster.Spec.Kubernetes.DisableKubeProxy {
+		flags = append(flags, "--skip-phases=addon/kube-proxy")
+	}
+	return flags
+}
+
+// Join returns the file for "kubeadm join --config": as a control plane if the host has that role, else as a worker.
+func Join(in Input, n Node, secrets Secrets) ([]byte, error) {
+	if secrets.Token == "" || secrets.CACertHash == "" {
+		return nil, errors.New("joining needs a token and the hash of the cluster's CA")
+	}
+	endpoint, err := in.localEndpoint(n)
+	if err != nil {
+		return nil, err
+	}
+	config := joinConfiguration{Meta: in.meta("JoinConfiguration"), NodeRegistration: in.registration(n)}
+	config.Discovery.BootstrapToken = tokenDiscovery{cmp.Or(secrets.Discovery, in.endpoint()), secrets.Token, []string{secrets.CACertHash}}
+	if n.Host.HasRole(manifest.RoleControlPlane) {
+		config.ControlPlane = &joinControlPlane{endpoint, secrets.CertificateKey}
+	}
+	return kubeyaml.Objects{kubeyaml.From(config)}.Marshal()
+}
+
+func (in Input) meta(kind string) typeMeta {
+	return typeMeta{string(in.Decisions.Traits().ConfigAPI), kind}
+}
+
+func (in Input) localEndpoint(n Node) (apiEndpoint, error) {
+	ips, services := in.addresses(n), in.Cluster.Spec.Network.ServiceCIDRs()[0]
+	if len(ips) == 0 || ips[0].Is4() != services.Addr().Is4() {
+		return apiEndpoint{}, fmt.Errorf("host %s has no internalAddress of the same IP family as the Services' range %s", n.Host.Name, services)
+	}
+	return apiEndpoint{ips[0].String(), APIServerPort}, nil
+}
+
+// Taints returns those that a node should have: its own and, on a control plane that is no worker, kubeadm's.
+func Taints(t kubeversion.Traits, h *manifest.Host) []manifest.Taint {
+	var taints []manifest.Taint
+	if h.HasRole(manifest.RoleControlPlane) && !h.HasRole(manifest.RoleWorker) {
+		for _, key := range t.ControlPlaneTaints {
+			if !slices.ContainsFunc(h.Taints, func(own manifest.Taint) bool { return own.Key == key && own.Effect == "NoSchedule" }) {
+				taints = append(taints, manifest.Taint{Key: key, Effect: "NoSchedule"})
+			}
+		}
+	}
+	return append(taints, h.Taints...)
+}
+
+func (in Input) registration(n Node) nodeRegistration {
+	t := in.Decisions.Traits()
+	r := nodeRegistration{Name: n.Host.NodeName(), CRISocket: CRISocket(in.Cluster, in.Decisions), Taints: []taint{}}
+	for _, own := range Taints(t, n.Host) {
+		r.Taints = append(r.Taints, taint(own))
+	}
+
+	ignore := slices.Clone(n.IgnorePreflight)
+	if in.SharedKernel {
+		// A container can neither turn swap off nor read the kernel's configuration.
+		ignore = append(ignore, "Swap", "SystemVerification")
+	}
+	if in.Cluster.Spec.ControlPlaneEndpoint.InternalLoadbalancer != "" {
+		ignore = append(ignore, "DirAvailable--etc-kubernetes-manifests") // The balancer's static pod may be there first.
+	}
+	if in.overridesCgroupV1() {
+		ignore = append(ignore, "SystemVerification")
+	}
+	// kubeadm pulls every image that it knows of, even one that the cluster will not use.
+	// The kubelet pulls those that it does use.
+	if n.Host.HasRole(manifest.RoleControlPlane) && !in.hasKubeadmsImages() {
+		if t.ConfigAPI == kubeversion.V1Beta2 {
+			ignore = append(ignore, "ImagePull")
+		} else {
+			r.ImagePullPolicy = "Never"
+		}
+	}
+	slices.Sort(ignore)
+	r.IgnorePreflightErrors = slices.Compact(ignore)
+	return r
+}
+
+func (in Input) overridesCgroupV1() bool {
+	return in.CgroupV1 && in.Decisions.Traits().CgroupV1 == kubeversion.CgroupV1Refused
+}
+
+// Warnings returns what the configuration leaves out of the Cluster's settings, or overrides.
+func Warnings(in Input) []string {
+	k, d := in.Cluster.Spec.Kubernetes, in.Decisions
+	var warnings []string
+	for _, arg := range k.KubeletArgs {
+		if flag, removed := in.removedFlag(arg); removed {
+			warnings = append(warnings, fmt.Sprintf("kubernetes.kubeletArgs: %s is left out, since the kubelet of %s no longer has it", flag, d.KubernetesVersion))
+		}
+	}
+	if d.Traits().ConfigAPI != kubeversion.V1Beta4 {
+		for _, name := range slices.Concat(repeated(k.APIServerArgs), repeated(k.ControllerManagerArgs), repeated(k.SchedulerArgs)) {
+			warnings = append(warnings, fmt.Sprintf("the flag %s is given more than once; before Kubernetes v1.31 only the last one counts", name))
+		}
+	}
+	if d.Dockershim() && k.ContainerRuntimeEndpoint != "" {
+		warnings = append(warnings, "kubernetes.containerRuntimeEndpoint has no effect: before Kubernetes v1.24 the kubelet drives Docker itself")
+	}
+	if k.DisableKubeProxy && (len(k.KubeProxyConfiguration) > 0 || k.MasqueradeAll) {
+		warnings = append(warnings, "kubernetes.kubeProxyConfiguration and masqueradeAll have no effect with disableKubeProxy")
+	}
+	if in.overridesCgroupV1() {
+		warnings = append(warnings, fmt.Sprintf("Kubernetes %s refuses cgroup v1 by default, so the kubelet's failCgroupV1 is turned off; move the hosts to cgroup v2", d.KubernetesVersion))
+	}
+	return warnings
+}

@@ -1,0 +1,128 @@
+// Package kubeadm writes what kubeadm and the kubelet read: their configuration
+// in each format from v1beta2 on, the kubelet's unit, and CoreDNS's Corefile.
+// It touches no host.
+package kubeadm
+
+import (
+	"cmp"
+	"io/fs"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Paths on hosts. They are KubeKey's, on which its users' scripts rely.
+const (
+	ConfigPath        = "/etc/kubernetes/kubeadm-config.yaml"
+	KubeletUnitPath   = "/etc/systemd/system/kubelet.service"
+	KubeletDropInPath = KubeletUnitPath + ".d/10-kubeadm.conf"
+)
+
+// APIServerPort is where every API server listens, whatever the endpoint's port is.
+const APIServerPort = 6443
+
+// NodeLocalDNSAddress is where the DNS cache listens on each node.
+const NodeLocalDNSAddress = "169.254.25.10"
+
+// Input is what holds for the whole cluster.
+type Input struct {
+	Cluster   *manifest.Cluster
+	Decisions needs.Decisions
+	// Image returns the name under which the cluster pulls a role's image, or "".
+	Image func(needs.Role) string
+	// Etcd is how the API servers reach an etcd that kubeadm does not run. It is nil for a stacked one.
+	Etcd *ExternalEtcd
+	// CgroupDriver is the runtime's. The default is systemd.
+	CgroupDriver string
+	// SharedKernel and CgroupV1 are set if they hold for any node, since all kubelets and proxies share one configuration.
+	SharedKernel, CgroupV1 bool
+	// Hardened closes profiling and metrics ports, and narrows TLS, as --with-security-enhancement asks.
+	Hardened bool
+}
+
+// ExternalEtcd is an etcd's client URLs, and files on the control planes.
+// kubeadm shares one setting among them, so the paths must be the same on each.
+type ExternalEtcd struct {
+	Endpoints []string `yaml:"endpoints"`
+	CAFile    string   `yaml:"caFile,omitempty"`
+	CertFile  string   `yaml:"certFile,omitempty"`
+	KeyFile   string   `yaml:"keyFile,omitempty"`
+}
+
+// Node is what holds for one host.
+type Node struct {
+	Host *manifest.Host
+	// IPs are its one or two addresses inside the cluster. The default is the Host's.
+	IPs []netip.Addr
+	// ResolvConf is the file from which pods get the host's resolvers. The default is /etc/resolv.conf.
+	ResolvConf string
+	// IgnorePreflight names more of kubeadm's checks to waive, such as NumCPU.
+	IgnorePreflight []string
+}
+
+// File is a file to put on a host.
+type File struct {
+	Path    string
+	Mode    fs.FileMode
+	Content []byte
+}
+
+// addresses returns those of the node's addresses that the cluster has a range for, in the ranges' order.
+func (in Input) addresses(n Node) []netip.Addr {
+	ips := n.IPs
+	if len(ips) == 0 {
+		ips = n.Host.InternalIPs()
+	}
+	var ordered []netip.Addr
+	for _, prefix := range in.Cluster.Spec.Network.ServiceCIDRs() {
+		for _, ip := range ips {
+			if ip.Is4() == prefix.Addr().Is4() {
+				ordered = append(ordered, ip)
+				break
+			}
+		}
+	}
+	return ordered
+}
+
+func (in Input) dualStack() bool { return len(in.Cluster.Spec.Network.PodCIDRs()) > 1 }
+
+func (in Input) endpoint() string {
+	e := in.Cluster.Spec.ControlPlaneEndpoint
+	return net.JoinHostPort(strings.ToLower(e.Domain), strconv.Itoa(e.Port))
+}
+
+// CRISocket returns where the kubelet reaches the runtime.
+func CRISocket(c *manifest.Cluster, d needs.Decisions) string {
+	switch written := c.Spec.Kubernetes.ContainerRuntimeEndpoint; {
+	case d.Dockershim():
+		return "/var/run/dockershim.sock" // kubeadm knows Docker by exactly this text.
+	case strings.HasPrefix(written, "/"):
+		return "unix://" + written
+	case d.CRIDockerd():
+		return cmp.Or(written, "unix:///var/run/cri-dockerd.sock")
+	default:
+		return cmp.Or(written, "unix:///run/containerd/containerd.sock")
+	}
+}
+
+// DNSServiceIP returns the address of the kube-dns Service, which kubeadm makes the tenth of the first range.
+func DNSServiceIP(c *manifest.Cluster) netip.Addr {
+	ip := c.Spec.Network.ServiceCIDRs()[0].Addr()
+	for range 10 {
+		ip = ip.Next()
+	}
+	return ip
+}
+
+// ClusterDNS returns the DNS server that pods are given.
+func ClusterDNS(c *manifest.Cluster, d needs.Decisions) netip.Addr {
+	if d.NodeLocalDNS {
+		return netip.MustParseAddr(NodeLocalDNSAddress)
+	}
+	return DNSServiceIP(c)
+}
