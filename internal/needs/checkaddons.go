@@ -74,7 +74,7 @@ func (ck *checker) chart(addon manifest.Addon, field string) {
 	case !ok:
 		ck.lacks(strings.TrimSpace("chart "+withoutSecrets(chart.Name)+" "+chart.Version), "needed for addon %s", addon.Name)
 	case source.InBundle():
-		ck.warn("addon %s: the images of its chart are not checked", addon.Name)
+		ck.named(source.File.Images, "addon "+addon.Name)
 	default:
 		ck.warn("addon %s: the bundle lacks its chart, so %s is used, and must be there at the install; its images are not checked", addon.Name, source)
 	}
@@ -106,7 +106,7 @@ func (ck *checker) yaml(addon manifest.Addon, name string) error {
 // imagesOf returns the images that YAML runs or, if it cannot be read yet, those that the builder saw in it.
 func (ck *checker) imagesOf(source Source, values map[string]any) ([]string, error) {
 	if source.InBundle() && ck.options.Open == nil {
-		return nil, nil
+		return slices.Clone(source.File.Images), nil
 	}
 	data, err := source.ReadYAML(ck.options.Open)
 	if err != nil {

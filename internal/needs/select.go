@@ -141,25 +141,36 @@ func (s *Selection) home(f family) string {
 	return home
 }
 
-// Named returns the bundle's image for a name that an addon runs. A name with a digest matches by that.
-func (s *Selection) Named(reference string) (artifact.Image, bool) {
-	want, err := imageref.Parse(reference)
-	if err != nil {
-		return artifact.Image{}, false
+// NameOf returns the key under which an image that is asked for by name is looked up: by its digest if it has one.
+func NameOf(ref imageref.Ref) string {
+	if ref.Digest != "" {
+		return ref.Name() + "@" + ref.Digest
 	}
-	for _, c := range s.bundle.all {
-		if c.ref.Name() == want.Name() && sameVersion(c, want) {
-			return c.Image, true
-		}
-	}
-	return artifact.Image{}, false
+	return ref.Name() + ":" + ref.Tag
 }
 
-func sameVersion(c candidate, want imageref.Ref) bool {
-	if want.Digest != "" {
-		return want.Digest == c.Digest || want.Digest == c.ref.Digest
+// Names returns the bundle's images under each key that NameOf can give for them.
+func (s *Selection) Names() map[string]artifact.Image {
+	names := map[string]artifact.Image{}
+	for _, c := range s.bundle.all {
+		names[NameOf(c.ref)] = c.Image
+		if c.Digest != "" {
+			names[c.ref.Name()+"@"+c.Digest] = c.Image
+		}
+		// A tag alone wins over the same tag with a digest.
+		tagged := c.ref.Name() + ":" + c.ref.Tag
+		if _, taken := names[tagged]; !taken && c.ref.Tag != "" {
+			names[tagged] = c.Image
+		}
 	}
-	return want.Tag == c.ref.Tag
+	return names
+}
+
+// Named returns the bundle's image for a name that an addon runs.
+func (s *Selection) Named(reference string) (artifact.Image, bool) {
+	ref, err := imageref.Parse(reference)
+	image, ok := s.Names()[NameOf(ref)]
+	return image, ok && err == nil
 }
 
 // runsOn reports whether an image has a Linux platform of an architecture, in any variant.

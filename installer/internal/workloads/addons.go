@@ -1,0 +1,122 @@
+package workloads
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+func (p *planner) addons() error {
+	var faults []error
+	for _, addon := range p.Cluster.Spec.Addons {
+		if err := p.addon(addon); err != nil {
+			faults = append(faults, fmt.Errorf("addon %s: %w", addon.Name, err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// addon adds the chart and then the YAML, with the scripts around them.
+func (p *planner) addon(addon manifest.Addon) error {
+	first := len(p.workloads)
+	if err := errors.Join(p.addonChart(addon), p.addonYAML(addon)); err != nil {
+		return err
+	}
+	if len(p.workloads) == first {
+		p.workloads = append(p.workloads, Workload{Name: "addon " + addon.Name, Phase: PhaseAddons})
+	}
+	p.workloads[first].Before = addon.PreInstall
+	p.workloads[len(p.workloads)-1].After = addon.PostInstall
+	return nil
+}
+
+func (p *planner) addonChart(addon manifest.Addon) error {
+	chart := addon.Sources.Chart
+	if chart.Name == "" {
+		return nil
+	}
+	source, ok := p.Selection.Chart(p.Cluster, addon)
+	if !ok {
+		return errors.New("the bundle lacks its chart: build it with -f")
+	}
+	var file []byte
+	if chart.ValuesFile != "" {
+		var err error
+		if file, err = os.ReadFile(p.Cluster.Resolve(chart.ValuesFile)); err != nil {
+			return fmt.Errorf("its values file must be beside the Cluster file: %w", err)
+		}
+	}
+	values, err := kubeyaml.ChartValues(file, chart.Values)
+	if err != nil {
+		return fmt.Errorf("%s: %w", cmp.Or(chart.ValuesFile, "sources.chart"), err)
+	}
+	p.workloads = append(p.workloads, Workload{
+		Name: "addon " + addon.Name + " chart", Phase: PhaseAddons,
+		Chart: &Chart{Release: addon.Name, Namespace: cmp.Or(addon.Namespace, "default"), Source: source, Values: values, Wait: chart.Wait},
+	})
+	return nil
+}
+
+func (p *planner) addonYAML(addon manifest.Addon) error {
+	var all kubeyaml.Objects
+	var faults []error
+	for _, name := range addon.Sources.YAML.Path {
+		objects, err := p.addonObjects(addon, name)
+		all, faults = append(all, objects...), append(faults, err)
+	}
+	if err := errors.Join(faults...); err != nil || len(all) == 0 {
+		return err
+	}
+	if addon.Namespace != "" {
+		// kubectl's --namespace would refuse objects that name another. It ignores one on an object that has none.
+		for _, object := range all {
+			if object.Namespace() == "" && object.Kind() != "Namespace" && object.Kind() != definition {
+				object.Set(addon.Namespace, "metadata", "namespace")
+			}
+		}
+		if addon.Namespace != "default" && addon.Namespace != systemNamespace && !all.Find("Namespace", addon.Namespace).Exists() {
+			all = slices.Insert(all, 0, namespace(addon.Namespace))
+		}
+	}
+	return p.add(Workload{Name: "addon " + addon.Name, Phase: PhaseAddons}, all)
+}
+
+func (p *planner) addonObjects(addon manifest.Addon, name string) (kubeyaml.Objects, error) {
+	source, ok := p.Selection.YAML(p.Cluster, addon, name)
+	if !ok {
+		return nil, errors.New("the bundle lacks some of its YAML: build it with -f")
+	}
+	data, err := source.ReadYAML(p.Open)
+	if err != nil {
+		return nil, err
+	}
+	if data, err = needs.RenderValues(source.String(), data, addon.Sources.YAML.Values); err != nil {
+		return nil, err
+	}
+	objects, err := kubeyaml.Parse(data)
+	if err == nil {
+		err = objects.RewriteImages(p.retarget.target)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	var flat kubeyaml.Objects
+	for _, object := range objects {
+		if object.Kind() == "List" {
+			flat = append(flat, object.Get("items").Items()...)
+		} else {
+			flat = append(flat, object)
+		}
+	}
+	return flat, nil
+}
+
+func namespace(name string) kubeyaml.Node {
+	return kubeyaml.From(map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]string{"name": name}})
+}

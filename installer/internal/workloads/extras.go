@@ -1,0 +1,81 @@
+package workloads
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+)
+
+// StorageClassesPath is where the API server lists what DefaultStorageClass reads.
+const StorageClassesPath = "/apis/storage.k8s.io/v1/storageclasses"
+
+// LocalStorageClass is the class that local storage brings.
+const LocalStorageClass = "local"
+
+// DefaultStorageClass returns the name of a default class other than local storage's own,
+// or "" if there is none. Anything but a list of classes is an error, never "none".
+func DefaultStorageClass(list []byte) (string, error) {
+	var classes struct {
+		Kind  string
+		Items []struct {
+			Provisioner string
+			Metadata    struct {
+				Name        string
+				Annotations map[string]string
+			}
+		}
+	}
+	if err := json.Unmarshal(list, &classes); err != nil {
+		return "", fmt.Errorf("reading the StorageClasses: %w", err)
+	}
+	if classes.Kind != "StorageClassList" && classes.Kind != "List" {
+		return "", errors.New("reading the StorageClasses: the answer is not a list")
+	}
+	for _, class := range classes.Items {
+		marks := class.Metadata.Annotations
+		isDefault := marks["storageclass.kubernetes.io/is-default-class"] == "true" || marks["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+		if isDefault && (class.Metadata.Name != LocalStorageClass || class.Provisioner != "openebs.io/local") {
+			return class.Metadata.Name, nil
+		}
+	}
+	return "", nil
+}
+
+func (p *planner) localStorage() error {
+	if !p.Decisions.LocalStorage {
+		return nil
+	}
+	objects, _, provisionerErr := p.ownWithImage("openebs", needs.OpenEBSProvisioner)
+	helper, helperErr := p.image(needs.OpenEBSHelper)
+	if err := errors.Join(provisionerErr, helperErr); err != nil {
+		return err
+	}
+	mainContainer(objects.Find(deployment, "openebs-localpv-provisioner")).SetEnv("OPENEBS_IO_HELPER_IMAGE", helper.target)
+	config, err := kubeyaml.Objects{kubeyaml.From([]map[string]string{
+		{"name": "StorageType", "value": "hostpath"},
+		{"name": "BasePath", "value": p.Cluster.Spec.Storage.OpenEBS.BasePath},
+	})}.Marshal()
+	if err != nil {
+		return err
+	}
+	objects.Find("StorageClass", LocalStorageClass).Set(string(config), "metadata", "annotations", "cas.openebs.io/config")
+	return p.add(Workload{Name: "local storage", Phase: PhaseStorage, Path: "/etc/kubernetes/addons/local-volume.yaml", OnlyWithoutDefaultStorage: true}, objects)
+}
+
+func (p *planner) nodeFeatures() error {
+	if !p.Cluster.Spec.Kubernetes.NodeFeatureDiscovery.Enabled {
+		return nil
+	}
+	objects, img, err := p.ownWithImage("node-feature-discovery", needs.NodeFeatureDiscovery)
+	if err != nil {
+		return err
+	}
+	if img.olderThan("v0.14") {
+		// Workers then called the master. Later ones write NodeFeature objects.
+		mainContainer(objects.Find(daemonSet, "nfd-worker")).Append("args", "-server=nfd-master:8080")
+	}
+	return p.add(Workload{Name: "node-feature-discovery", Phase: PhaseExtras, Path: "/etc/kubernetes/addons/node-feature-discovery.yaml"}, objects)
+}

@@ -1,0 +1,104 @@
+package workloads
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+)
+
+// flannelConfig is net-conf.json.
+type flannelConfig struct {
+	Network        string `json:",omitempty"`
+	EnableIPv4     *bool  `json:",omitempty"`
+	IPv6Network    string `json:",omitempty"`
+	EnableIPv6     bool   `json:",omitempty"`
+	EnableNFTables bool   `json:",omitempty"`
+	Backend        struct {
+		Type          string
+		DirectRouting bool `json:",omitempty"`
+	}
+}
+
+// flannel patches kube-flannel.yml. Old releases have a DaemonSet for each architecture.
+func (p *planner) flannel(objects kubeyaml.Objects) (kubeyaml.Objects, error) {
+	data := objects.Find("ConfigMap", "kube-flannel-cfg").Get("data")
+	if !data.Exists() || len(objects.OfKind(daemonSet)) == 0 {
+		return nil, errors.New("this is not flannel's kube-flannel.yml: it lacks a DaemonSet or the ConfigMap kube-flannel-cfg")
+	}
+	config, err := p.flannelConfig()
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.MarshalIndent(config, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	data.Set(string(text)+"\n", "net-conf.json")
+
+	for _, set := range objects.OfKind(daemonSet) {
+		container := mainContainer(set)
+		// flannel would take the card with the default route, which may be the wrong one, or absent.
+		if !slices.ContainsFunc(container.Get("args").Items(), func(arg kubeyaml.Node) bool { return strings.HasPrefix(arg.Text(), "--iface") }) {
+			container.SetEnvFrom("NODE_IP", "valueFrom", fromField("status.hostIP"))
+			container.Append("args", "--iface=$(NODE_IP)")
+		}
+		if p.Cluster.Spec.ControlPlaneEndpoint.InternalLoadbalancer == "haproxy" {
+			moveHealthPort(container)
+		}
+		if config.Backend.Type == "udp" {
+			container.Set(true, "securityContext", "privileged") // It opens /dev/net/tun.
+		}
+	}
+	return objects, nil
+}
+
+func (p *planner) flannelConfig() (flannelConfig, error) {
+	settings, release := p.Cluster.Spec.Network.Flannel, image{tag: p.Decisions.NetworkVersion}
+	var config flannelConfig
+	config.Backend.Type = settings.BackendMode
+	if settings.BackendMode == "vxlan" || settings.BackendMode == "ipip" {
+		config.Backend.DirectRouting = settings.DirectRouting
+	} else if settings.DirectRouting {
+		p.warn("network.flannel.directRouting", "has no effect with the %s backend", settings.BackendMode)
+	}
+	config.EnableNFTables = p.Decisions.ProxyMode == needs.ProxyNFTables && !release.olderThan("v0.25")
+
+	v4, v6 := podRanges(p.Cluster)
+	if v4.IsValid() {
+		config.Network = v4.String()
+	} else {
+		config.EnableIPv4 = new(false)
+	}
+	if v6.IsValid() {
+		if release.olderThan("v0.17") || settings.BackendMode == "udp" || settings.BackendMode == "ipip" {
+			return config, errors.New("IPv6 needs flannel v0.17 or later, with the vxlan, host-gw or wireguard backend")
+		}
+		config.IPv6Network, config.EnableIPv6 = v6.String(), true
+	}
+	return config, nil
+}
+
+// moveHealthPort keeps flannel off the port on which haproxy answers its own checks.
+func moveHealthPort(container kubeyaml.Node) {
+	taken, free := strconv.Itoa(HAProxyHealthPort), HAProxyHealthPort+1
+	for _, arg := range container.Get("args").Items() {
+		if arg.Text() == "--healthz-port="+taken {
+			arg.SetText("--healthz-port=" + strconv.Itoa(free))
+		}
+	}
+	for _, port := range container.Get("ports").Items() {
+		if port.Get("containerPort").Text() == taken {
+			port.Set(free, "containerPort")
+		}
+	}
+	for _, probe := range []string{"livenessProbe", "readinessProbe"} {
+		if get := container.Get(probe, "httpGet"); get.Get("port").Text() == taken {
+			get.Set(free, "port")
+		}
+	}
+}

@@ -1,0 +1,228 @@
+// Package workloads turns a Cluster and a bundle into what runs inside the
+// cluster: balancers, DNS, the network plugin, addons, storage and KubeSphere.
+// Every image in its output has its name in the cluster's registry. It touches no host.
+package workloads
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Input is what workloads are made from.
+type Input struct {
+	Cluster   *manifest.Cluster
+	Decisions needs.Decisions
+	Selection *needs.Selection
+	// Open reads the bundle.
+	Open needs.Opener
+	// Target returns the name under which the cluster pulls one of the bundle's images.
+	Target func(reference string) (string, error)
+	// Upstreams is where cluster DNS sends other names, from kubeadm.Upstreams.
+	Upstreams []string
+}
+
+// Phase says when a workload is applied. Plan returns them in this order.
+type Phase int
+
+const (
+	// PhaseDNS follows "kubeadm init" at once. Its pods cannot be ready before the network is.
+	PhaseDNS Phase = iota
+	// PhaseNetwork needs only the API server.
+	PhaseNetwork
+	// PhaseExtras needs ready nodes, and comes before system.postClusterInstall.
+	PhaseExtras
+	// PhaseAddons holds the Cluster's addons.
+	PhaseAddons
+	// PhaseStorage follows the addons, one of which may bring a default StorageClass.
+	PhaseStorage
+	// PhaseKubeSphere needs a default StorageClass.
+	PhaseKubeSphere
+)
+
+// Workload is YAML to apply or a chart to install.
+type Workload struct {
+	// Name is unique in a plan, and the same from run to run.
+	Name  string
+	Phase Phase
+
+	// YAML is nil for a chart, and for an addon that has only scripts. An addon's may hold secrets.
+	YAML []byte
+	// Path is where KubeKey keeps a copy of the YAML on control planes, or "".
+	Path string
+	// Definitions means that the YAML holds namespaces and CRDs which the next workload uses:
+	// wait for it before going on, whatever the phase.
+	Definitions bool
+	Chart       *Chart
+
+	// Wait lists what must be ready for the workload to count as working.
+	Wait []Object
+	// Patience is how long that may take, if it is longer than pods usually need.
+	Patience time.Duration
+	// Restart lists what to roll if the workload changed under running pods.
+	Restart []Object
+	// Before and After are an addon's scripts.
+	Before, After []manifest.Script
+
+	// OnlyWithoutDefaultStorage leaves the workload out if another default StorageClass exists. See DefaultStorageClass.
+	OnlyWithoutDefaultStorage bool
+	// NeedsEtcdSecret asks for EtcdClientSecret to be applied first.
+	NeedsEtcdSecret bool
+}
+
+// Chart is a Helm release. Its rendered output must pass through Retarget.Rewrite.
+type Chart struct {
+	Release, Namespace string
+	// Source is an archive in the bundle, or a local archive or folder.
+	Source needs.Source
+	// Values is a values file. It may hold secrets.
+	Values []byte
+	// Wait asks for helm's --wait.
+	Wait bool
+}
+
+// ApplyArgs returns kubectl's arguments for the workload's YAML on its standard input.
+func (w Workload) ApplyArgs() []string {
+	if w.Definitions {
+		// A large CRD does not fit the annotation in which a plain apply keeps its copy.
+		return []string{"apply", "--server-side", "--force-conflicts", "--field-manager=kkbundle", "-f", "-"}
+	}
+	return []string{"apply", "-f", "-"}
+}
+
+// Plan returns all workloads in the order in which to apply them, and warnings about settings
+// that have no effect. Its error holds every fault, and is marked fault.Unmet unless the bundle is damaged.
+func Plan(in Input) ([]Workload, []string, error) {
+	p := &planner{Input: in, traits: in.Decisions.Traits()}
+	if in.Cluster.KubeSphere != nil {
+		p.Selection = in.Selection.WithKubeSphere(in.Cluster.KubeSphere.Version)
+	}
+	retarget, err := NewRetarget(in)
+	if err != nil {
+		return nil, nil, fault.Unmet.Wrap(err)
+	}
+	p.retarget = retarget
+
+	var faults []error
+	for _, part := range []func() error{p.coreDNS, p.network, p.multus, p.nodeLocalDNS, p.nodeFeatures, p.addons, p.localStorage, p.kubeSphere} {
+		faults = append(faults, part())
+	}
+	p.warnUnused()
+	if err := errors.Join(faults...); err != nil {
+		if fault.KindOf(err) == fault.Failed {
+			err = fault.Unmet.Wrap(err)
+		}
+		return nil, p.warnings, err
+	}
+	return p.workloads, p.warnings, nil
+}
+
+type planner struct {
+	Input
+	traits    kubeversion.Traits
+	retarget  Retarget
+	workloads []Workload
+	warnings  []string
+}
+
+// warn records a warning about a field below spec.
+func (p *planner) warn(field, format string, args ...any) {
+	text := field + " " + fmt.Sprintf(format, args...)
+	if p.Cluster.Path() != "" {
+		text = manifest.Problem{File: p.Cluster.Path(), Line: p.Cluster.Line("spec." + field), Message: text}.String()
+	}
+	p.warnings = append(p.warnings, text)
+}
+
+// add appends a workload made of objects, after one for their definitions if they have any.
+func (p *planner) add(w Workload, objects kubeyaml.Objects) error {
+	isDefinition := func(o kubeyaml.Node) bool { return o.Kind() == definition || o.Kind() == "Namespace" }
+	rest := slices.DeleteFunc(slices.Clone(objects), isDefinition)
+	definitions := slices.DeleteFunc(slices.Clone(objects), func(o kubeyaml.Node) bool { return !isDefinition(o) })
+	if len(rest) == 0 {
+		w.Definitions, rest = true, definitions
+	} else if len(definitions) > 0 {
+		first := Workload{Name: w.Name + " definitions", Phase: w.Phase}
+		if err := p.add(first, definitions); err != nil {
+			return err
+		}
+	}
+	var err error
+	if w.YAML, err = rest.Marshal(); err != nil {
+		return fmt.Errorf("%s: %w", w.Name, err)
+	}
+	// An addon's pods may wait for things that come later, or for the user.
+	if w.Phase != PhaseAddons || w.Definitions {
+		w.Wait = append(awaited(rest), w.Wait...)
+	}
+	p.workloads = append(p.workloads, w)
+	return nil
+}
+
+//go:embed objects/*.yaml
+var ownFiles embed.FS
+
+// own returns the objects of one of kkbundle's own files.
+func own(name string) kubeyaml.Objects {
+	data, err := ownFiles.ReadFile("objects/" + name + ".yaml")
+	if err != nil {
+		panic(err)
+	}
+	objects, err := kubeyaml.Parse(data)
+	if err != nil {
+		panic(fmt.Sprintf("objects/%s.yaml: %v", name, err))
+	}
+	return objects
+}
+
+// image is one of the bundle's, as the cluster knows it.
+type image struct{ target, tag string }
+
+// olderThan is false for a tag with no number, such as "stable".
+func (i image) olderThan(version string) bool {
+	_, numbered := kubeversion.ParseComponent(i.tag)
+	return numbered && kubeversion.CompareComponents(i.tag, version) < 0
+}
+
+func (in Input) image(role needs.Role) (image, error) {
+	held, ok := in.Selection.Image(role)
+	if !ok {
+		return image{}, fmt.Errorf("the bundle has no %s image", role)
+	}
+	ref, err := imageref.Parse(held.Reference)
+	if err != nil {
+		return image{}, err
+	}
+	target, err := in.Target(held.Reference)
+	return image{target, ref.Tag}, err
+}
+
+// ownWithImage returns one of kkbundle's own files, with a role's image in every container.
+func (in Input) ownWithImage(name string, role needs.Role) (kubeyaml.Objects, image, error) {
+	img, err := in.image(role)
+	if err != nil {
+		return nil, img, err
+	}
+	objects := own(name)
+	for _, container := range objects.Containers() {
+		container.Set(img.target, "image")
+	}
+	return objects, img, nil
+}
+
+// mainContainer returns the first container of a Pod or of a Deployment's or DaemonSet's pods.
+func mainContainer(object kubeyaml.Node) kubeyaml.Node {
+	if containers := object.PodSpec().Get("containers").Items(); len(containers) > 0 {
+		return containers[0]
+	}
+	return kubeyaml.Node{}
+}
