@@ -119,7 +119,7 @@ func (h *Host) Files() (map[string]string, error) {
 
 const journalsScript = `
 systemctl list-units --no-legend --plain --state=failed,activating
-for unit in $(systemctl list-unit-files --no-legend 'kkbundle*' 'registry*' 'etcd*' 'containerd*' 'docker*' 'cri-docker*' 'kubelet*' | cut -d' ' -f1); do
+for unit in $(systemctl list-unit-files --no-legend --type=service 'kkbundle*' 'registry*' 'etcd*' 'containerd*' 'docker*' 'cri-docker*' 'kubelet*' | cut -d' ' -f1); do
 	echo "--- $unit: $(systemctl is-active "$unit")"
 	journalctl -q --no-hostname -n 12 -u "$unit" | cut -c1-300
 done
