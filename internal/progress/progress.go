@@ -18,7 +18,8 @@ import (
 const (
 	// heartbeat is how often a running task is mentioned in a log, so that CI systems see life.
 	heartbeat = 15 * time.Second
-	nameWidth = 44
+	// With a bar between them, these fill 80 columns.
+	nameWidth, amountWidth = 40, 24
 )
 
 // Reporter owns an output stream until Close. It is safe for concurrent use.
@@ -96,7 +97,7 @@ func (r *Reporter) Start(name string, total int64) *Task {
 		// A bar made with a total ends by itself on reaching it, yet a transfer may have to start over.
 		t.bar = r.bars.AddBar(0,
 			mpb.PrependDecorators(decor.Name(fit(name), decor.WC{W: nameWidth + 1, C: decor.DindentRight})),
-			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return t.amount() })))
+			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return t.amount() }, decor.WC{W: amountWidth})))
 		t.bar.SetTotal(max(total, 0), false)
 	}
 	r.running[t] = struct{}{}
