@@ -26,6 +26,12 @@ func (c *Cache) KubernetesDir(ctx context.Context, version string) (string, erro
 	return c.Path(name, "bin"), c.conda(ctx, name, "kubernetes-server="+version, "kubernetes-node="+version, "kubernetes-client="+version)
 }
 
+// Kubeadm fetches a version's kubeadm without the rest of Kubernetes, and returns its path.
+func (c *Cache) Kubeadm(ctx context.Context, version string) (string, error) {
+	name := "kubeadm-" + version
+	return c.Path(name, "bin/kubeadm"), c.conda(ctx, name, "--no-deps", "kubernetes-node="+version)
+}
+
 // Program returns the path of a program: docker-registry, etcd, etcdutl, coredns, pause or helm.
 func (c *Cache) Program(ctx context.Context, name string) (string, error) {
 	switch name {

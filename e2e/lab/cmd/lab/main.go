@@ -48,6 +48,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		withManifest("prepare", "Install the lab's Debian packages, and fill its cache", 0, prepare),
 		withManifest("path", "Print a PATH with kubeadm, kube-apiserver, etcd, helm and the like", 0, printPath),
+		&cobra.Command{Use: "kubeadm VERSION...", Short: "Fetch kubeadm alone, for tests of its configuration", Args: cobra.MinimumNArgs(1), RunE: fetchKubeadm},
 		withManifest("up COUNT", "Boot hosts, and write manifest.yaml and cluster.yaml for them", 1, up),
 		&cobra.Command{
 			Use: "down", Short: "Remove the hosts, or what a killed test left", Args: cobra.NoArgs,
@@ -104,6 +105,21 @@ func printPath(ctx context.Context, m upstream.Manifest, _ []string) error {
 		dirs = append(dirs, filepath.Dir(program))
 	}
 	fmt.Println(strings.Join(dirs, ":"))
+	return nil
+}
+
+func fetchKubeadm(cmd *cobra.Command, versions []string) error {
+	cache, err := upstream.Open(log.Printf)
+	if err != nil {
+		return err
+	}
+	for _, version := range versions {
+		path, err := cache.Kubeadm(cmd.Context(), version)
+		if err != nil {
+			return err
+		}
+		fmt.Println(path)
+	}
 	return nil
 }
 
