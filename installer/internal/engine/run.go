@@ -14,6 +14,8 @@ type Runner struct {
 	Parallel int
 	// Notify, if set, receives the progress of Run.
 	Notify func(Event)
+	// Context, if set, derives the context in which Run does a step on a host.
+	Context func(ctx context.Context, host, step string) context.Context
 }
 
 // task is one step on one host. Its outcome may be read once ended is closed.
@@ -103,6 +105,7 @@ func (r *Runner) Plan(ctx context.Context) ([]Planned, error) {
 			p := Planned{Step: t.step.Name, Host: t.host}
 			for _, change := range work {
 				p.Changes = append(p.Changes, change.What)
+				p.Sends = append(p.Sends, change.Sends...)
 			}
 			plan = append(plan, p)
 		}
@@ -166,6 +169,9 @@ func (r *Runner) perform(ctx context.Context, t *task, slots chan struct{}) bool
 	}
 	if ctx.Err() != nil {
 		return false
+	}
+	if r.Context != nil {
+		ctx = r.Context(ctx, t.host, t.step.Name)
 	}
 	work, err := t.step.Observe(ctx, t.host)
 	if err != nil {

@@ -53,7 +53,7 @@ func TestPlanChangesNothingAndIsEmptyAfterARun(t *testing.T) {
 	if err != nil || len(plan) != 7 || len(w.applied) != 0 {
 		t.Fatalf("plan %v, error %v, applied %v", plan, err, w.applied)
 	}
-	if want := (Planned{"init", "a", []string{"do init"}}); !reflect.DeepEqual(plan[0], want) {
+	if want := (Planned{Step: "init", Host: "a", Changes: []string{"do init"}}); !reflect.DeepEqual(plan[0], want) {
 		t.Errorf("the plan starts with %v, want %v", plan[0], want)
 	}
 	if err := w.runner().Run(t.Context()); err != nil {

@@ -26,24 +26,39 @@ type Step struct {
 type Change struct {
 	What  string
 	Apply func(ctx context.Context) error
+	// Sends lists the entries of the bundle that it reads, so that they can be checked before anything is changed.
+	Sends []string
 }
 
 // Work is what a step has left to do on a host, in order. Empty means nothing.
 type Work []Change
 
 // Add appends a change.
-func (w *Work) Add(what string, apply func(context.Context) error) {
-	*w = append(*w, Change{what, apply})
+func (w *Work) Add(what string, apply func(context.Context) error, sends ...string) {
+	*w = append(*w, Change{what, apply, sends})
+}
+
+// Apply does the work at once, outside a run.
+func (w Work) Apply(ctx context.Context) error {
+	for _, change := range w {
+		if err := change.Apply(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Do returns the work of one change.
-func Do(what string, apply func(context.Context) error) Work { return Work{{what, apply}} }
+func Do(what string, apply func(context.Context) error, sends ...string) Work {
+	return Work{{what, apply, sends}}
+}
 
 // Planned is the work of one step on one host.
 type Planned struct {
 	Step    string   `json:"step"`
 	Host    string   `json:"host"`
 	Changes []string `json:"changes"`
+	Sends   []string `json:"-"`
 }
 
 // Phase is where a host stands in a step.

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+)
+
+func init() { register("delete", newDeleteClusterCommand) }
+
+func newDeleteClusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster",
+		Short: "Remove a cluster from its hosts",
+		Long: `Delete cluster removes the services, files, links and firewall rules that
+kkbundle installed, and puts back the files that it replaced. OS packages,
+volumes, etcd backups and the registry's data stay. It needs no bundle.`,
+		Args: cobra.NoArgs,
+	}
+	var o installer.DeleteOptions
+	cluster := addPlanFlags(cmd)
+	cmd.Flags().BoolVarP(&o.All, "all", "A", false, "also remove the data that would stay: the registry's, and backups")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if o.Options, err = cluster.load(cmd); err != nil {
+			return err
+		}
+		return installer.DeleteCluster(cmd.Context(), o)
+	}
+	return acceptKubeKeyFlags(cmd, idleFlag{name: "with-kubernetes", takesValue: true, why: "each host has recorded what was installed on it"})
+}

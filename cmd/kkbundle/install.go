@@ -1,0 +1,94 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+func init() {
+	register("", newInstallCommand)
+	register("create", func() *cobra.Command { return alias(newInstallCommand(), "cluster", "install") })
+	register("", func() *cobra.Command {
+		return newGroup("add", "KubeKey's spelling of install, for new hosts", alias(newInstallCommand(), "nodes", "install"))
+	})
+}
+
+// alias turns a command into KubeKey's spelling of it.
+func alias(cmd *cobra.Command, name, of string) *cobra.Command {
+	cmd.Use, cmd.Short, cmd.Example = name, "KubeKey's spelling of "+of, ""
+	return cmd
+}
+
+func newInstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install a cluster from a bundle, or finish, repair or extend one",
+		Long: `Install brings the hosts of a Cluster file to the cluster that it describes,
+from the bundle alone. With no -f, this machine becomes a cluster of one node.
+
+It checks the hosts, shows its plan and asks before it changes anything. It is
+always safe to run again: that resumes an interrupted install, repairs what has
+drifted, and joins hosts that were added to the file.`,
+		Example: `  kkbundle install -a bundle.tar.gz -f cluster.yaml --dry-run
+  kkbundle install -a bundle.tar.gz -f cluster.yaml
+  sudo kkbundle install -a bundle.tar.gz`,
+	}
+	var (
+		o          installer.InstallOptions
+		overrides  manifest.Overrides
+		kubeSphere bool
+	)
+	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
+	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	flags.StringVar(&overrides.KubernetesVersion, "with-kubernetes", "", "install this `VERSION` of Kubernetes, whatever the file says")
+	flags.StringVar(&overrides.ContainerManager, "container-manager", "", "use this `RUNTIME`, containerd or docker, whatever the file says")
+	flags.BoolVar(&kubeSphere, "with-kubesphere", false, "install KubeSphere; its version may follow as an argument")
+	flags.BoolVar(&o.LocalStorage, "with-local-storage", false, "install OpenEBS local volumes, unless there is a default StorageClass")
+	flags.BoolVar(&o.Hardened, "with-security-enhancement", false, "close profiling and metrics ports, and narrow TLS")
+	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
+	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons out")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if kubeSphere {
+			return cobra.MaximumNArgs(1)(cmd, args)
+		}
+		return cobra.NoArgs(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return cluster.withBundle(cmd, bundle, func(options installer.Options) error {
+			if kubeSphere {
+				overrides.KubeSphereVersion = kubeSphereVersion(args, options)
+			}
+			o.Options = options
+			o.Overrides = overrides
+			if kubeSphere && overrides.KubeSphereVersion == "" {
+				return fault.Invalid.Errorf("--with-kubesphere: the bundle has no ks-installer image to take the version from")
+			}
+			return installer.Install(cmd.Context(), o)
+		})
+	}
+	return acceptKubeKeyFlags(cmd,
+		idleFlag{name: "with-packages", why: "missing packages are always installed from the bundle"},
+		idleFlag{name: "skip-pull-images", why: "nodes pull only what they need to join, from the cluster's registry"},
+		idleFlag{name: "skip-etcd", why: "etcd is changed only where it differs from the file"})
+}
+
+// kubeSphereVersion returns the version that follows the flag, else the file's, else that of the bundle's installer image.
+func kubeSphereVersion(args []string, o installer.Options) string {
+	if len(args) > 0 {
+		return args[0]
+	}
+	if o.Cluster != nil && o.Cluster.KubeSphere != nil {
+		return o.Cluster.KubeSphere.Version
+	}
+	for _, image := range o.Bundle.Index().Images {
+		if ref, err := imageref.Parse(image.Reference); err == nil && needs.RoleOf(image.Reference) == needs.KubeSphereInstaller {
+			return ref.Tag
+		}
+	}
+	return ""
+}

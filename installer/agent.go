@@ -1,0 +1,112 @@
+package installer
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/hooks"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/netsetup"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/packages"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/teardown"
+	"kkbundle.dev/kkbundle/internal/buildinfo"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/selfexe"
+)
+
+// procedures lists every call that the agent serves.
+func procedures() []host.Procedure {
+	return slices.Concat(
+		[]host.Procedure{facts.Gather},
+		control.Procs,
+		converge.Procs,
+		health.Procs,
+		hooks.Procs,
+		kubeapi.Procs,
+		netsetup.Procs,
+		osconfig.Procs,
+		packages.Procs,
+		state.Procs,
+		teardown.Procs,
+	)
+}
+
+// Agent serves one run's calls on a host, over the SSH session's input and output.
+func Agent(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+	return host.Serve(ctx, stdin, stdout, procedures()...)
+}
+
+// Task does one of the jobs that units and timers on a host start, with the settings in a file.
+func Task(ctx context.Context, name, settingsFile string) error {
+	switch name {
+	case netsetup.Task:
+		return runTask(ctx, settingsFile, netsetup.RunTask)
+	case etcd.BackupTask:
+		return runTask(ctx, settingsFile, etcd.RunBackup)
+	case control.RenewTask:
+		return runTask(ctx, settingsFile, control.RunRenewal)
+	}
+	return fault.Invalid.Errorf("there is no task %q", name)
+}
+
+func runTask[T any](ctx context.Context, settingsFile string, task func(context.Context, T) error) error {
+	data, err := os.ReadFile(settingsFile)
+	if err != nil {
+		return err
+	}
+	var settings T
+	if err := json.Unmarshal(data, &settings); err != nil {
+		return fmt.Errorf("%s: %w", settingsFile, err)
+	}
+	return task(ctx, settings)
+}
+
+// agents finds, once for each architecture, the copy of kkbundle that runs on hosts.
+type agents struct {
+	bundle *artifact.Bundle
+	mu     sync.Mutex
+	found  map[string]host.Agent
+}
+
+func newAgents(bundle *artifact.Bundle) *agents {
+	return &agents{bundle: bundle, found: map[string]host.Agent{}}
+}
+
+// For returns this program or its sibling if one suits, else the bundle's installer if it is of this release.
+func (a *agents) For(arch string) (host.Agent, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if agent, ok := a.found[arch]; ok {
+		return agent, nil
+	}
+	executable, _ := os.Executable() // Without it, only the bundle's can be found.
+	program, err := selfexe.Find(executable, arch)
+	if err == nil {
+		a.found[arch] = host.Agent{Size: program.Size, SHA256: program.SHA256, Open: func() (io.ReadCloser, error) { return os.Open(program.Path) }}
+		return a.found[arch], nil
+	}
+	if a.bundle != nil {
+		for _, f := range a.bundle.Index().FilesOf(artifact.Installer) {
+			if f.Arch == arch && f.Version == buildinfo.Version && a.bundle.Has(f.Path) {
+				a.found[arch] = host.Agent{Size: f.Size, SHA256: f.SHA256, Open: func() (io.ReadCloser, error) { return a.bundle.Open(f.Path) }}
+				return a.found[arch], nil
+			}
+		}
+	}
+	return host.Agent{}, fmt.Errorf("there is no kkbundle %s for this %s host (%w): put kkbundle-linux-%[2]s beside this program; a bundle has it as bin/linux-%[2]s/kkbundle",
+		buildinfo.Version, arch, err)
+}

@@ -1,0 +1,49 @@
+package installer
+
+import (
+	"context"
+	"reflect"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/netsetup"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/buildinfo"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// claim returns the steps that record the cluster on each host. The lead comes
+// first: a record on a worker alone would look like another cluster's to the next run.
+func (r *run) claim() steps {
+	s := r.site
+	return steps{
+		s.Step(step{Name: "claim-first"}, []*site.Host{s.Lead}, r.record),
+		s.Step(step{Name: "claim", Needs: names{"claim-first"}}, without(s.Hosts, s.Lead), r.record),
+		s.Step(step{Name: "kkbundle"}, s.Hosts, site.Converge(r.ownCopy)),
+	}
+}
+
+func (r *run) record(_ context.Context, h *site.Host) (engine.Work, error) {
+	record := r.site.Record
+	if have := h.Facts.State.Cluster; have != nil && reflect.DeepEqual(*have, record) {
+		return nil, nil
+	}
+	return engine.Do("record the cluster and its decisions in "+string(state.OnHost), func(ctx context.Context) error {
+		before, err := netsetup.SurveyProc.Call(ctx, h.Conn, struct{}{})
+		if err != nil {
+			return err
+		}
+		before.Hostname = h.Facts.Hostname
+		return state.Record(ctx, h.Conn, state.Entry{Cluster: &record, Before: before})
+	}), nil
+}
+
+// ownCopy keeps the agent on a host, for its services and timers, and to spare later runs the upload.
+func (r *run) ownCopy(_ context.Context, h *site.Host) (converge.Set, error) {
+	agent, err := r.agents.For(h.Facts.Arch)
+	return converge.Set{Part: state.PartSystem, Files: []converge.File{
+		{Path: site.Self, Mode: 0o755, Source: &converge.Source{Name: "kkbundle " + buildinfo.Version, SHA256: agent.SHA256, OnHost: "/proc/self/exe"}},
+		{Path: host.KeptAgent, Link: site.Self},
+	}}, err
+}

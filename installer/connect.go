@@ -1,0 +1,247 @@
+package installer
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/user"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/runlog"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// run is one operation on one cluster.
+type run struct {
+	Options
+	// name is the operation's command, such as "install".
+	name   string
+	site   *site.Site
+	agents *agents
+	log    *runlog.Log
+	// out receives results. It is silent when stdout carries JSON.
+	out io.Writer
+	// found is what preflight has found so far, and plannable whether the steps can observe despite it.
+	found     preflight.Findings
+	plannable bool
+	// unreached are the hosts that have a finding in place of a connection.
+	unreached []*manifest.Host
+	// proceeded is set once the plan has been accepted, even an empty one.
+	proceeded bool
+}
+
+// start connects to the hosts, locks them unless it is a dry run, and examines them.
+// A host that fails in any of that becomes a finding, so that all faults are reported at once.
+func start(ctx context.Context, o Options, name string) (*run, error) {
+	r := &run{Options: o, name: name, site: &site.Site{Bundle: o.Bundle}, agents: newAgents(o.Bundle), out: o.Stdout}
+	if o.JSON {
+		r.out = io.Discard
+	}
+	if err := preflight.CheckNames(o.IgnoreChecks); err != nil {
+		return nil, err
+	}
+	var err error
+	if r.log, err = runlog.Open(o.LogFile, o.Cluster); err != nil {
+		fmt.Fprintf(o.Stderr, "warning: there will be no log: %v\n", err)
+	}
+	if o.Cluster == nil {
+		err = r.connectLocal(ctx)
+	} else {
+		err = r.connectAll(ctx)
+	}
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	r.site.Cluster, r.site.Spec = r.Cluster, &r.Cluster.Spec
+	r.identify()
+	return r, nil
+}
+
+func (r *run) close() {
+	var wg sync.WaitGroup
+	for _, h := range r.site.Hosts {
+		wg.Go(func() { _ = h.Conn.Close() })
+	}
+	wg.Wait()
+	r.log.Close()
+}
+
+func (r *run) tell(host, text string) { fmt.Fprintf(r.Stderr, "%s: %s\n", host, text) }
+
+func (r *run) connectAll(ctx context.Context) error {
+	var mu sync.Mutex
+	options := &host.Options{KnownHosts: r.KnownHosts, Agent: r.agents.For, Prompt: r.Prompt, Log: r.log.Write, Notify: func(host, text string) {
+		mu.Lock()
+		defer mu.Unlock()
+		r.tell(host, text)
+	}}
+	specs := r.Cluster.Spec.Hosts
+	hosts, errs := make([]*site.Host, len(specs)), make([]error, len(specs))
+	slots := make(chan struct{}, len(specs))
+	if r.Parallel > 0 {
+		slots = make(chan struct{}, r.Parallel)
+	}
+	var wg sync.WaitGroup
+	for i := range specs {
+		if spec := &specs[i]; len(spec.Roles) > 0 {
+			wg.Go(func() {
+				slots <- struct{}{}
+				defer func() { <-slots }()
+				var conn *host.Conn
+				if conn, errs[i] = host.Connect(ctx, target(spec), options); errs[i] == nil {
+					hosts[i], errs[i] = r.examine(ctx, conn, func(text string) { options.Notify(spec.NodeName(), text) })
+				}
+			})
+		}
+	}
+	wg.Wait()
+	for i, h := range hosts {
+		if h != nil {
+			r.adopt(h, &specs[i])
+		} else if errs[i] != nil {
+			r.found, r.unreached = append(r.found, preflight.Unreachable(specs[i].NodeName(), errs[i])), append(r.unreached, &specs[i])
+		}
+	}
+	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && fault.KindOf(err) == fault.Damaged }); i >= 0 {
+		return errs[i]
+	}
+	return r.interrupted(ctx)
+}
+
+func target(spec *manifest.Host) host.Target {
+	t := host.Target{
+		Name: spec.NodeName(), Address: spec.Address, Port: spec.Port, User: spec.User,
+		Password: spec.Password, SudoPassword: spec.SudoPassword,
+		PrivateKey: spec.PrivateKey, PrivateKeyPath: spec.PrivateKeyPath, Passphrase: spec.Passphrase,
+		Timeout: time.Duration(spec.Timeout) * time.Second,
+	}
+	if spec.Bastion != "" {
+		t.Bastion = &host.Target{Address: spec.Bastion, Port: spec.BastionPort, User: spec.BastionUser}
+	}
+	return t
+}
+
+// examine locks a host and gathers its facts. It closes the connection if it fails.
+func (r *run) examine(ctx context.Context, conn *host.Conn, waiting func(string)) (*site.Host, error) {
+	h := &site.Host{Conn: conn}
+	var err error
+	if !r.DryRun {
+		err = conn.Lock(ctx, r.name+" by "+operator(), waiting)
+	}
+	if err == nil {
+		h.Facts, err = facts.Gather.Call(ctx, conn, struct{}{})
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	h.Skew = time.Until(h.Facts.Clock)
+	return h, nil
+}
+
+func (r *run) adopt(h *site.Host, spec *manifest.Host) {
+	h.Name, h.Spec, h.IPs = spec.NodeName(), spec, spec.InternalIPs()
+	r.site.Hosts = append(r.site.Hosts, h)
+}
+
+func operator() string {
+	machine, _ := os.Hostname()
+	if u, err := user.Current(); err == nil {
+		return u.Username + "@" + machine
+	}
+	return machine
+}
+
+// connectLocal makes this machine the one host of a cluster.
+func (r *run) connectLocal(ctx context.Context) error {
+	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
+		return fault.Invalid.Errorf("with no -f this machine is the cluster, which needs Linux and root: use sudo, or name other hosts with -f cluster.yaml")
+	}
+	conn, err := host.Local(ctx, procedures()...)
+	if err != nil {
+		return err
+	}
+	conn.SetLog("local", r.log.Write)
+	h, err := r.examine(ctx, conn, func(text string) { r.tell("local", text) })
+	if err != nil {
+		return fault.Unmet.Wrap(err)
+	}
+	if r.Cluster, err = localCluster(h.Facts, r.Bundle); err != nil {
+		_ = conn.Close()
+		return err
+	}
+	r.adopt(h, &r.Cluster.Spec.Hosts[0])
+	return nil
+}
+
+// localCluster returns the Cluster of one machine with every role.
+func localCluster(f *facts.Facts, bundle *artifact.Bundle) (*manifest.Cluster, error) {
+	address, ok := f.Network.MainAddress()
+	if !ok {
+		return nil, fault.Unmet.Errorf("this machine has no IPv4 address but its loopback: give one of its network cards an address")
+	}
+	name, _ := json.Marshal(f.Hostname)
+	roles := "control-plane: [NAME], worker: [NAME]"
+	if bundle == nil || len(bundle.Index().FilesOf(artifact.Etcd)) > 0 {
+		roles += ", etcd: [NAME]"
+	}
+	text := strings.ReplaceAll(`apiVersion: `+manifest.APIVersion+`
+kind: Cluster
+metadata: {name: local}
+spec:
+  hosts: [{name: NAME, address: `+address.String()+`}]
+  roleGroups: {`+roles+`}
+  kubernetes: {autoRenewCerts: true}
+`, "NAME", string(name))
+	cluster, _, err := manifest.ParseCluster("this machine's cluster", []byte(text), manifest.ClusterOptions{})
+	return cluster, err
+}
+
+// identify finds the cluster's record on its hosts, or starts one. Control planes
+// are believed first: many clusters are called "sample", and a worker may be another's.
+func (r *run) identify() {
+	s := r.site
+	s.Record = state.Cluster{ID: strings.ToLower(rand.Text()), Name: r.Cluster.Metadata.Name}
+	witnesses := s.ControlPlanes()
+	if r.Bundle == nil { // Nothing will be installed, and the control planes may be gone already.
+		witnesses = append(witnesses, s.Hosts...)
+	}
+	slices.SortStableFunc(witnesses, func(a, b *site.Host) int { return rank(b) - rank(a) })
+	for _, h := range witnesses {
+		if recorded := h.Facts.State.Cluster; recorded != nil && recorded.Name == s.Record.Name {
+			s.Record = *recorded
+			break
+		}
+	}
+	if s.Record.Settled {
+		s.Traits = s.Record.Decisions.Traits()
+	}
+}
+
+func rank(h *site.Host) (n int) {
+	if h.IsControlPlane() && h.Facts.State.Cluster != nil {
+		n = 1
+		if h.Facts.State.Cluster.Settled {
+			n = 2
+		}
+		if h.Joined() {
+			n = 3
+		}
+	}
+	return n
+}

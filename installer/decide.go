@@ -1,0 +1,134 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// decide settles what the Cluster file leaves open, and makes the preflight checks.
+// What the hosts have recorded wins: defaults apply to the first install only.
+func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOptions) error {
+	s := r.site
+	if s.Record.Founder == "" {
+		s.Record.Founder = r.Cluster.HostsWithRole(manifest.RoleControlPlane)[0].NodeName()
+	}
+	r.chooseLead(ctx)
+	if err := r.placeRegistry(); err != nil {
+		return err
+	}
+	var recorded *needs.Decisions
+	if s.Record.Settled {
+		recorded = &s.Record.Decisions
+	}
+	decisions, notes, err := needs.Decide(r.Cluster, r.Bundle.Index(), recorded)
+	if scope == preflight.WholeCluster {
+		if err != nil {
+			r.refuse("decisions", err, "")
+			return nil
+		}
+		for _, note := range notes {
+			s.Notef("%s", note)
+		}
+		r.settle(decisions, o)
+	} else if err == nil && recorded == nil {
+		s.Record.Decisions = decisions // They choose the packages, but bind no later install.
+	}
+	if s.Record.Decisions.KubernetesVersion != "" {
+		s.Traits = s.Record.Decisions.Traits()
+	}
+	s.Selection = needs.Select(r.Bundle.Index(), s.Record.Decisions)
+	if r.Cluster.KubeSphere != nil {
+		s.Selection = s.Selection.WithKubeSphere(r.Cluster.KubeSphere.Version)
+	}
+	if err := s.Registry.Destination.Check(r.Bundle.Index()); err != nil && scope != preflight.PackagesOnly {
+		r.refuse("bundle", err, "")
+	}
+	clean := r.found.Errors() == 0
+	found, plannable := preflight.Run(ctx, s, scope)
+	r.found, r.plannable = append(r.found, found...), plannable && clean
+	return r.interrupted(ctx)
+}
+
+// refuse adds a finding about the whole cluster that no step could get past.
+func (r *run) refuse(check string, err error, fix string) {
+	r.found = append(r.found, preflight.Finding{Check: check, Severity: preflight.Error, Message: err.Error(), Fix: fix})
+}
+
+// settle completes the record of a whole cluster, and refuses a file that contradicts it.
+func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
+	s, record := r.site, &r.site.Record
+	decisions.LocalStorage = decisions.LocalStorage || o.LocalStorage
+	record.Decisions, record.Hardened = decisions, record.Hardened || o.Hardened
+	address := s.Registry.Destination.Registry
+	if record.Settled {
+		for _, fixed := range []struct{ what, was, is string }{
+			{"the registry", record.Registry, address},
+			{"the control plane's endpoint", record.Endpoint, s.Endpoint()},
+		} {
+			if fixed.was != fixed.is {
+				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s: the nodes' configuration and certificates name it", fixed.what, fixed.was, fixed.is),
+					"put the old value back, or delete the cluster first")
+			}
+		}
+		return
+	}
+	record.Settled, record.Registry, record.Endpoint = true, address, s.Endpoint()
+	record.EtcdFounders = append([]string(nil), site.Names(s.EtcdHosts())...) // nil if none, as it is read back
+}
+
+// chooseLead picks the control plane to drive the cluster from: the first whose API
+// server works, else one that has joined, else the one that is to found the cluster.
+func (r *run) chooseLead(ctx context.Context) {
+	s := r.site
+	joined := slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return !h.Joined() || h.Facts.State.Cluster.ID != s.Record.ID })
+	ready := make([]bool, len(joined))
+	var wg sync.WaitGroup
+	for i, h := range joined {
+		wg.Go(func() { ready[i] = h.API().Ready(ctx) == nil })
+	}
+	wg.Wait()
+	switch i := slices.Index(ready, true); {
+	case i >= 0:
+		s.Lead = joined[i]
+		s.SetUp()
+	case len(joined) > 0:
+		s.Lead = joined[0]
+	default:
+		if s.Lead = s.Host(s.Record.Founder); s.Lead == nil && len(r.unreached) == 0 { // It left the file before it had founded anything.
+			s.Lead = s.ControlPlanes()[0]
+			s.Record.Founder = s.Lead.Name
+		}
+	}
+}
+
+// placeRegistry works out which registry the cluster uses, and where it runs.
+func (r *run) placeRegistry() (err error) {
+	s := r.site
+	if s.Registry.Destination, err = registry.DestinationFor(r.Cluster); err != nil {
+		return err
+	}
+	for _, warning := range s.Registry.Destination.Warnings {
+		s.Notef("%s", warning)
+	}
+	s.Registry.Hosts = s.With(manifest.RoleRegistry)
+	switch {
+	case registry.IsEmbedded(r.Cluster):
+		s.Registry.Kind = site.Embedded
+		if len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) == 0 {
+			s.Registry.Hosts = slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return h.Name != s.Record.Founder })
+		}
+	case len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) > 0:
+		s.Registry.Kind = site.Harbor
+	default:
+		s.Registry.Kind = site.Existing
+	}
+	return nil
+}

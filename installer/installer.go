@@ -1,0 +1,146 @@
+// Package installer installs a Kubernetes cluster from a bundle, and looks after it.
+//
+// Every operation observes the hosts, shows a plan, and changes only what
+// differs, so installing, resuming, repairing and adding nodes are all Install.
+// Nothing here goes online.
+package installer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Options are what every operation takes.
+type Options struct {
+	// Cluster describes the hosts. Nil means a cluster of this machine alone.
+	Cluster *manifest.Cluster
+	// Bundle is needed by the operations that install something.
+	Bundle *artifact.Bundle
+
+	// DryRun stops after the plan. JSON writes the plan for scripts.
+	DryRun, JSON bool
+	// IgnoreChecks names preflight checks whose errors do not stop the run.
+	IgnoreChecks []string
+	// Parallel bounds how many hosts work at once. Zero means all.
+	Parallel int
+	// KnownHosts is the file of SSH host keys. The default is the user's own.
+	KnownHosts string
+	// LogFile receives all that is run on the hosts, without secrets. Empty means none.
+	LogFile string
+
+	// Stdout receives the plan and the result, and Stderr the progress.
+	Stdout, Stderr io.Writer
+	// Confirm, if set, is asked before anything is changed; its error ends the operation.
+	Confirm func() error
+	// Prompt, if set, asks for a secret without showing it.
+	Prompt func(question string) (string, error)
+}
+
+// InstallOptions are what Install takes besides.
+type InstallOptions struct {
+	Options
+	// Overrides win over the Cluster file.
+	Overrides manifest.Overrides
+	// KubeconfigOut is where the administrator's kubeconfig goes. The default is kubeconfig-<cluster name>.
+	KubeconfigOut string
+	// LocalStorage adds OpenEBS local volumes, unless the cluster has a default StorageClass.
+	LocalStorage bool
+	// Hardened narrows what the control plane and the kubelets expose.
+	Hardened bool
+	// SkipPush takes it that the registry has the images. SkipAddons leaves the addons out.
+	SkipPush, SkipAddons bool
+}
+
+// Install brings the hosts to the cluster that the file describes.
+func Install(ctx context.Context, o InstallOptions) error {
+	r, err := start(ctx, o.Options, "install")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	if err := r.Cluster.Override(o.Overrides); err != nil {
+		return err
+	}
+	if err := r.decide(ctx, preflight.WholeCluster, o); err != nil {
+		return err
+	}
+	err = r.execute(ctx, func() (steps, error) { return installSteps(ctx, r, o) })
+	// A worker that failed leaves a cluster that works, and that the operator will want to look at.
+	if r.site.Up() && r.proceeded && ctx.Err() == nil {
+		err = cmp.Or(err, r.saveKubeconfig(ctx, o.KubeconfigOut))
+	}
+	if err == nil && r.proceeded {
+		fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", r.site.Record.Name, r.site.Record.Decisions.KubernetesVersion,
+			count(len(r.site.Nodes()), "node"))
+	}
+	return err
+}
+
+func (r *run) saveKubeconfig(ctx context.Context, path string) error {
+	path = cmp.Or(path, "kubeconfig-"+r.site.Record.Name)
+	kubeconfig, err := control.OperatorKubeconfig(ctx, r.site)
+	if err == nil {
+		err = atomicfile.Write(path, kubeconfig, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("saving the kubeconfig: %w; run again with another --kubeconfig-out", err)
+	}
+	fmt.Fprintf(r.out, "the administrator's kubeconfig is %s\n", path)
+	return nil
+}
+
+// InitRegistry installs the cluster's registry, if it is kkbundle's to install, and seeds it.
+func InitRegistry(ctx context.Context, o Options) error {
+	return installPart(ctx, o, "init registry", preflight.RegistryOnly, registrySteps)
+}
+
+// InitOS installs the packages that the hosts lack, and nothing else.
+func InitOS(ctx context.Context, o Options) error {
+	return installPart(ctx, o, "init os", preflight.PackagesOnly, packageSteps)
+}
+
+func installPart(ctx context.Context, o Options, name string, scope preflight.Scope, list func(context.Context, *run) (steps, error)) error {
+	r, err := start(ctx, o, name)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	if err := r.decide(ctx, scope, InstallOptions{}); err != nil {
+		return err
+	}
+	return r.execute(ctx, func() (steps, error) { return list(ctx, r) })
+}
+
+// DeleteOptions are what DeleteCluster takes besides.
+type DeleteOptions struct {
+	Options
+	// All also removes the registry's data.
+	All bool
+}
+
+// DeleteCluster removes from the hosts what kkbundle installed there, and only that.
+func DeleteCluster(ctx context.Context, o DeleteOptions) error {
+	r, err := start(ctx, o.Options, "delete cluster")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	r.found = append(r.found, preflight.Foreign(r.site)...)
+	r.plannable = true
+	return r.execute(ctx, func() (steps, error) { return deleteSteps(r, o.All), nil })
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,120 @@
+// Package control makes hosts into Kubernetes nodes with kubeadm, and keeps them so.
+//
+// It never runs kubeadm reset. Each of kubeadm's phases accepts what an earlier try
+// left, so an interrupted init or join is run again. kubeadm's own preflight would
+// refuse that, and is skipped: kkbundle's has made those checks.
+package control
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+)
+
+// The kubelet's unit and files.
+const (
+	KubeletUnit   = "kubelet.service"
+	kubeletConf   = site.KubeDir + "/kubelet.conf"
+	bootstrapConf = site.KubeDir + "/bootstrap-kubelet.conf"
+	kubeletDir    = "/var/lib/kubelet"
+	kubeletConfig = kubeletDir + "/config.yaml"
+	// PKIDir holds the cluster's certificates on each control plane.
+	PKIDir = site.KubeDir + "/pki"
+	// podResolvConf stands in for a host's resolv.conf that names a loopback server, or none.
+	podResolvConf = site.KubeDir + "/resolv.conf"
+	// Kubeadm is where kubeadm is installed.
+	Kubeadm = site.BinDir + "/kubeadm"
+)
+
+// Cluster is the Kubernetes of one site.
+type Cluster struct {
+	*site.Site
+	Input kubeadm.Input
+
+	// token lets nodes join during this run. It is made known to the cluster only if one must.
+	token     string
+	tokenMu   sync.Mutex
+	tokenUsed bool
+	caHash    string
+}
+
+// New returns a site's Kubernetes.
+func New(s *site.Site) *Cluster {
+	in := kubeadm.Input{Cluster: s.Cluster, Decisions: s.Record.Decisions, Image: s.Image, Etcd: etcd.AccessOf(s), Hardened: s.Record.Hardened}
+	for _, h := range s.Nodes() {
+		in.SharedKernel = in.SharedKernel || h.Facts.Container
+		in.CgroupV1 = in.CgroupV1 || !h.Facts.CgroupV2
+	}
+	for _, warning := range kubeadm.Warnings(in) {
+		s.Notef("%s", warning)
+	}
+	return &Cluster{Site: s, Input: in, token: kubeadm.NewToken()}
+}
+
+func node(h *site.Host) kubeadm.Node {
+	n := kubeadm.Node{Host: h.Spec, IPs: h.IPs, ResolvConf: h.Facts.Network.ResolvConf}
+	if n.ResolvConf == "" {
+		n.ResolvConf = podResolvConf
+	}
+	return n
+}
+
+func files(from []kubeadm.File, restart ...string) []converge.File {
+	converted := make([]converge.File, len(from))
+	for i, f := range from {
+		converted[i] = converge.File{Path: f.Path, Mode: f.Mode, Content: f.Content, Restart: restart}
+	}
+	return converted
+}
+
+// Programs describes a node's Kubernetes programs and its kubelet's unit.
+func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error) {
+	set := converge.Set{
+		Part: state.PartKubernetes,
+		Dirs: []converge.Dir{
+			{Path: site.KubeDir}, {Path: kubeletDir}, {Path: "/etc/cni/net.d"}, {Path: "/opt/cni/bin"}, {Path: "/var/lib/cni"},
+			{Path: "/var/log/pods"}, {Path: "/var/log/containers"}, {Path: "/usr/libexec/kubernetes"},
+		},
+		Archives: []converge.Archive{{Key: "cni", Source: c.Source(artifact.CNI, h), Into: "/opt/cni/bin"}},
+		Files: append([]converge.File{
+			c.Program(artifact.Kubeadm, h, Kubeadm),
+			c.Program(artifact.Kubelet, h, site.BinDir+"/kubelet", KubeletUnit),
+			c.Program(artifact.Kubectl, h, site.BinDir+"/kubectl"),
+			{Path: "/usr/bin/kubelet", Link: site.BinDir + "/kubelet"},
+		}, files(kubeadm.KubeletFiles(c.Input, node(h)), KubeletUnit)...),
+		// kubeadm starts it, once it has written its configuration.
+		Units: []converge.Unit{{Name: KubeletUnit, Idle: !h.Joined()}},
+	}
+	if h.Facts.Network.ResolvConf == "" {
+		content := "# The host's name servers that pods can reach.\n"
+		for _, server := range h.Facts.Network.Nameservers {
+			content += "nameserver " + server.String() + "\n"
+		}
+		set.Files = slices.Insert(set.Files, 0, converge.File{Path: podResolvConf, Content: []byte(content)})
+	}
+	if h.IsControlPlane() {
+		for _, tool := range []artifact.Component{artifact.Helm, artifact.Calicoctl} {
+			if file := c.Program(tool, h, site.BinDir+"/"+string(tool)); file.Source != nil {
+				set.Files = append(set.Files, file)
+			}
+		}
+	}
+	return set, nil
+}
+
+// upstreams returns where cluster DNS sends the names that it does not know.
+func (c *Cluster) upstreams() []string {
+	var servers [][]netip.Addr
+	for _, h := range c.Nodes() {
+		servers = append(servers, h.Facts.Network.Nameservers)
+	}
+	return kubeadm.Upstreams(servers)
+}

@@ -1,0 +1,115 @@
+package control
+
+import (
+	"context"
+	"path"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const (
+	apiLimit = 4 * time.Minute
+	// StackedEtcdDir is the data folder of an etcd that kubeadm runs.
+	StackedEtcdDir = "/var/lib/etcd"
+)
+
+// Prepare observes the files that a control plane needs before its API server
+// starts and, on one that has joined, that none of kubeadm's has gone missing.
+func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error) {
+	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
+	if err != nil {
+		return nil, err
+	}
+	set := converge.Set{
+		Part:  state.PartKubernetes,
+		Files: append(files(kubeadm.ControlPlaneFiles(c.Input)), converge.File{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600}),
+	}
+	if c.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+		set.Dirs = []converge.Dir{{Path: StackedEtcdDir, Mode: 0o700}}
+	}
+	work, err := converge.Observe(ctx, h.Conn, set)
+	if err != nil || !h.Joined() {
+		return work, err
+	}
+	phases := map[string]string{}
+	var paths []string
+	add := func(path, phase string) { phases[path], paths = phase, append(paths, path) }
+	for _, name := range []string{"admin", "controller-manager", "scheduler"} {
+		add(site.KubeDir+"/"+name+".conf", "kubeconfig "+name)
+	}
+	for _, pod := range c.staticPods(h) {
+		phase := "control-plane " + strings.TrimPrefix(pod, "kube-")
+		if pod == "etcd" {
+			phase = "etcd local"
+		}
+		add(site.StaticPods+"/"+pod+".yaml", phase)
+	}
+	lacking, err := converge.Lacking(ctx, h.Conn, paths...)
+	for _, file := range lacking {
+		work.Add("write "+path.Base(file)+" again, which is missing", func(ctx context.Context) error {
+			return c.runKubeadm(ctx, h, func() (invocation, error) {
+				return invocation{Args: append([]string{"init", "phase"}, strings.Fields(phases[file])...), Config: config}, nil
+			})
+		})
+	}
+	return work, err
+}
+
+// Init observes that the lead runs a control plane, which it founds if the cluster has none.
+func (c *Cluster) Init(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	ready := h.Facts.State.Membership != "" && h.API().Ready(ctx) == nil
+	if ready && h.Joined() {
+		c.SetUp()
+		return nil, nil
+	}
+	if !h.Joined() && (!ready || !c.initFinished(ctx, h)) {
+		what := "found the cluster with kubeadm init, at Kubernetes " + c.Record.Decisions.KubernetesVersion
+		if h.Facts.State.Membership == state.Joining {
+			what = "finish the kubeadm init that was interrupted"
+		}
+		work.Add(what, func(ctx context.Context) error { return c.runInit(ctx, h) })
+	}
+	work.Add("wait for the API server", func(ctx context.Context) error {
+		if err := c.AwaitAPI(ctx, h); err != nil {
+			return err
+		}
+		c.SetUp()
+		return h.RecordJoined(ctx)
+	})
+	return work, nil
+}
+
+// initFinished reports whether what kubeadm init makes last is there.
+func (c *Cluster) initFinished(ctx context.Context, h *site.Host) bool {
+	last := "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-proxy"
+	if c.Spec.Kubernetes.DisableKubeProxy {
+		last = kubeapi.SystemPath("services", "kube-dns")
+	}
+	exists, _ := h.API().Exists(ctx, last) // In doubt, init runs again, which does no harm.
+	return exists
+}
+
+func (c *Cluster) runInit(ctx context.Context, h *site.Host) error {
+	if err := state.Record(ctx, h.Conn, state.Entry{Membership: state.Joining}); err != nil {
+		return err
+	}
+	c.tokenUsed = true
+	return c.runKubeadm(ctx, h, func() (invocation, error) {
+		config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{Token: c.token})
+		args := append([]string{"init", "--skip-phases=preflight"}, kubeadm.InitFlags(c.Input)...)
+		return invocation{Args: args, Config: config}, err
+	})
+}
+
+// AwaitAPI waits until a control plane's own API server is ready.
+func (c *Cluster) AwaitAPI(ctx context.Context, h *site.Host) error {
+	return c.Explain(ctx, h, engine.Until(ctx, apiLimit, 500*time.Millisecond, func() error { return h.API().Ready(ctx) }))
+}

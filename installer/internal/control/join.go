@@ -1,0 +1,127 @@
+package control
+
+import (
+	"context"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Join observes that a host other than the lead is a node of the cluster.
+func (c *Cluster) Join(ctx context.Context, h *site.Host) (work engine.Work, err error) {
+	whole := h.Joined()
+	if c.Up() && h.Facts.State.Membership != "" {
+		if whole, err = c.isWhole(ctx, h); err != nil {
+			return nil, err
+		}
+	}
+	if !whole {
+		what := "join the cluster as a worker"
+		if h.IsControlPlane() {
+			what = "join the cluster as a control plane"
+		}
+		work.Add(what, func(ctx context.Context) error { return c.runJoin(ctx, h) })
+	}
+	// The next control plane may join only when this one, and with it etcd, is healthy again.
+	if h.IsControlPlane() && (!whole || h.API().Ready(ctx) != nil) {
+		work.Add("wait for the API server", func(ctx context.Context) error { return c.AwaitAPI(ctx, h) })
+	}
+	if !h.Joined() {
+		work.Add("record that it has joined", h.RecordJoined)
+	}
+	return work, nil
+}
+
+// isWhole reports whether the cluster and the host both show a join that ran to its end.
+func (c *Cluster) isWhole(ctx context.Context, h *site.Host) (bool, error) {
+	node, err := c.API().Node(ctx, h.Name)
+	if err != nil || node == nil {
+		return false, err
+	}
+	lacking, err := converge.Lacking(ctx, h.Conn, kubeletConf, kubeletConfig)
+	if err != nil || len(lacking) > 0 {
+		return false, err
+	}
+	// Labelling a control plane is the last thing that kubeadm does.
+	_, labelled := node.Metadata.Labels[kubeversion.TaintControlPlane]
+	_, labelledOfOld := node.Metadata.Labels[kubeversion.TaintMaster]
+	return labelled || labelledOfOld || !h.IsControlPlane(), nil
+}
+
+func (c *Cluster) runJoin(ctx context.Context, h *site.Host) error {
+	secrets, err := c.admit(ctx)
+	if err != nil {
+		return err
+	}
+	if err := state.Record(ctx, h.Conn, state.Entry{Membership: state.Joining}); err != nil {
+		return err
+	}
+	if h.IsControlPlane() {
+		if err := c.shareCertificates(ctx, h); err != nil {
+			return err
+		}
+	}
+	return c.runKubeadm(ctx, h, func() (invocation, error) {
+		if err := c.makeWay(ctx, h); err != nil {
+			return invocation{}, err
+		}
+		config, err := kubeadm.Join(c.Input, node(h), secrets)
+		return invocation{
+			Args: []string{"join", "--skip-phases=preflight"}, Config: config,
+			// With these, the kubelet would keep the identity of an earlier try, which kubeadm is waiting to see replaced.
+			Remove: []string{kubeletConf, bootstrapConf, kubeletDir + "/pki/kubelet-client-current.pem"},
+		}, err
+	})
+}
+
+// makeWay lets a host join under a name that it has already registered. kubeadm
+// refuses the name of a Ready node, so the kubelet stops, and the node is marked as it would be soon after.
+func (c *Cluster) makeWay(ctx context.Context, h *site.Host) error {
+	if node, err := c.API().Node(ctx, h.Name); err != nil || node == nil {
+		return err
+	}
+	if err := systemd.Control(ctx, h.Conn.Run, "stop", KubeletUnit); err != nil {
+		return err
+	}
+	var patch struct {
+		Status struct {
+			Conditions kubeapi.Conditions `json:"conditions"`
+		} `json:"status"`
+	}
+	patch.Status.Conditions = kubeapi.Conditions{{Type: "Ready", Status: "Unknown", Reason: "Rejoining", Message: "kkbundle is joining this node again"}}
+	return c.API().Patch(ctx, kubeapi.NodePath(h.Name)+"/status", patch)
+}
+
+// SharedCertificates returns the files that all control planes have in common.
+func SharedCertificates(s *site.Site) []string {
+	names := []string{"ca.key", "ca.crt", "sa.key", "sa.pub", "front-proxy-ca.key", "front-proxy-ca.crt"}
+	if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+		names = append(names, "etcd/ca.key", "etcd/ca.crt")
+	}
+	for i, name := range names {
+		names[i] = PKIDir + "/" + name
+	}
+	return names
+}
+
+// shareCertificates copies the authorities from the lead. They travel over SSH, and so never lie in the cluster.
+func (c *Cluster) shareCertificates(ctx context.Context, h *site.Host) error {
+	paths := SharedCertificates(c.Site)
+	contents, err := converge.Read(ctx, c.Lead.Conn, paths...)
+	if err != nil {
+		return err
+	}
+	set := converge.Set{Part: state.PartKubernetes}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return contents[path] == nil }) {
+		set.Files = append(set.Files, converge.File{Path: path, Content: contents[path], Mode: 0o600})
+	}
+	return converge.Apply(ctx, h.Conn, set)
+}

@@ -1,0 +1,121 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"os"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/pki"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// RenewTask names the task that RunRenewal does.
+const RenewTask = "renew-certs"
+
+// Renewal is the settings of the renewal task.
+type Renewal struct {
+	// DaysLeft is how close to their end certificates must be.
+	DaysLeft int `json:"daysLeft"`
+	// Command is kubeadm's for renewing all of them.
+	Command []string `json:"command"`
+	Docker  bool     `json:"docker"`
+	// Pods are restarted, since they read their certificates only once.
+	Pods []string `json:"pods"`
+	// Kubeconfigs are the copies of admin.conf.
+	Kubeconfigs []string `json:"kubeconfigs"`
+}
+
+// RenewalOf returns the settings for renewing one control plane's certificates.
+func (c *Cluster) RenewalOf(h *site.Host) Renewal {
+	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: c.staticPods(h)}
+	if !c.Traits.Version.AtLeast(20) {
+		r.Command = append(r.Command, "alpha")
+	}
+	r.Command = append(r.Command, "certs", "renew", "all", "--config", kubeadm.ConfigPath)
+	for _, file := range userKubeconfigs(h) {
+		r.Kubeconfigs = append(r.Kubeconfigs, file.Path)
+	}
+	return r
+}
+
+// RenewalTimer describes the timer that renews a control plane's certificates.
+func (c *Cluster) RenewalTimer(_ context.Context, h *site.Host) (converge.Set, error) {
+	timer := site.Timer{
+		Part: state.PartKubernetes, Unit: "k8s-certs-renew", Description: "Renewal of the control plane's certificates",
+		// The delay keeps the control planes from restarting together.
+		Schedule: "OnCalendar=Mon *-*-* 03:00:00\nRandomizedDelaySec=1h\nPersistent=true",
+		Script:   site.ScriptDir + "/k8s-certs-renew.sh", Task: RenewTask, Settings: c.RenewalOf(h),
+	}
+	if !c.Spec.Kubernetes.AutoRenewCerts {
+		return timer.Set().Withdrawn(), nil
+	}
+	return timer.Set(), nil
+}
+
+// RunRenewal renews this control plane's certificates if their time has come.
+func RunRenewal(ctx context.Context, r Renewal) error {
+	admin, err := os.ReadFile(kubeapi.AdminConf)
+	if err != nil {
+		return err
+	}
+	old, err := kubeapi.ParseKubeconfig(admin)
+	if err != nil {
+		return err
+	}
+	server, err := os.ReadFile(PKIDir + "/apiserver.crt")
+	if err != nil {
+		return err
+	}
+	if !endsWithin(server, r.DaysLeft) && !endsWithin(old.Cert, r.DaysLeft) {
+		return nil
+	}
+	if _, err := host.Exec(ctx, host.Command{Args: r.Command, Survive: true}); err != nil {
+		return err
+	}
+	err = refreshKubeconfigs(r.Kubeconfigs, old)
+	for _, pod := range r.Pods {
+		err = errors.Join(err, runtimes.Containers{Run: host.Exec, Docker: r.Docker}.Restart(ctx, pod))
+	}
+	return err
+}
+
+func endsWithin(certPEM []byte, days int) bool {
+	cert, err := pki.Parse(certPEM)
+	return err != nil || cert.NotAfter.Before(time.Now().AddDate(0, 0, days))
+}
+
+// refreshKubeconfigs replaces the old credentials in each file, and keeps its owner and whatever else it holds.
+func refreshKubeconfigs(paths []string, old kubeapi.Credentials) error {
+	admin, err := os.ReadFile(kubeapi.AdminConf)
+	if err != nil {
+		return err
+	}
+	renewed, err := kubeapi.ParseKubeconfig(admin)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		if text, missing := os.ReadFile(path); missing == nil {
+			text = bytes.ReplaceAll(bytes.ReplaceAll(text, encoded(old.Cert), encoded(renewed.Cert)), encoded(old.Key), encoded(renewed.Key))
+			err = errors.Join(err, os.WriteFile(path, text, 0o600))
+		}
+	}
+	return err
+}
+
+func encoded(pem []byte) []byte { return base64.StdEncoding.AppendEncode(nil, pem) }
+
+// sameCredentials reports whether a kubeconfig holds the certificate of admin.conf.
+func sameCredentials(admin, kubeconfig []byte) bool {
+	credentials, err := kubeapi.ParseKubeconfig(admin)
+	return err == nil && bytes.Contains(kubeconfig, encoded(credentials.Cert))
+}

@@ -1,0 +1,117 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// The configuration of an init or a join holds a token, so it lives in memory, and only while kubeadm runs.
+const transientConfig = "/run/kkbundle-kubeadm.yaml"
+
+type invocation struct {
+	Args   []string
+	Config []byte
+	// Remove lists files that would make kubeadm skip work that must be done again.
+	Remove []string
+}
+
+var kubeadmProc = host.NewProc("control.kubeadm", func(ctx context.Context, in invocation, _ io.Reader) (_ struct{}, err error) {
+	for _, path := range append(in.Remove, tornFiles()...) {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return struct{}{}, err
+		}
+	}
+	if err := os.WriteFile(transientConfig, in.Config, 0o600); err != nil {
+		return struct{}{}, err
+	}
+	args := append(append([]string{Kubeadm}, in.Args...), "--config", transientConfig)
+	_, err = host.Exec(ctx, host.Command{Args: args, Timeout: 15 * time.Minute, Survive: true})
+	if ctx.Err() == nil {
+		err = errors.Join(err, os.Remove(transientConfig))
+	}
+	return struct{}{}, err
+})
+
+// tornFiles lists the keys, certificates and kubeconfigs that a power cut or a full disk left empty.
+// kubeadm does not write them atomically, and stops at one that it cannot read. A pair goes together.
+func tornFiles() (torn []string) {
+	for _, pattern := range []string{site.KubeDir + "/*.conf", PKIDir + "/*.*", PKIDir + "/etcd/*.*", kubeletDir + "/pki/*"} {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+				torn = append(torn, path)
+			}
+		}
+	}
+	keys, _ := filepath.Glob(PKIDir + "/*.key")
+	etcdKeys, _ := filepath.Glob(PKIDir + "/etcd/*.key")
+	if _, err := os.Stat(kubeletConf); err != nil { // No kubeconfig was made yet, so nothing trusts these keys.
+		for _, key := range append(keys, etcdKeys...) {
+			other := strings.TrimSuffix(key, ".key") + ".crt"
+			if filepath.Base(key) == "sa.key" {
+				other = PKIDir + "/sa.pub"
+			}
+			if info, err := os.Stat(other); err != nil || info.Size() == 0 {
+				torn = append(torn, key)
+			}
+		}
+	}
+	return torn
+}
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{kubeadmProc}
+
+// runKubeadm runs kubeadm with a configuration. It tries again only if etcd was briefly too slow.
+func (c *Cluster) runKubeadm(ctx context.Context, h *site.Host, prepare func() (invocation, error)) error {
+	err := engine.Until(ctx, 5*time.Minute, 10*time.Second, func() error {
+		in, err := prepare()
+		if err == nil {
+			_, err = kubeadmProc.Call(ctx, h.Conn, in)
+		}
+		if command, ok := errors.AsType[*host.CommandError](err); ok && strings.Contains(command.Tail, "etcdserver: ") {
+			return err
+		}
+		return engine.Lasting(err)
+	})
+	return c.Explain(ctx, h, err)
+}
+
+// Explain adds to err the log of the first part of the node that started and does not run, or else the kubelet's.
+func (c *Cluster) Explain(ctx context.Context, h *site.Host, err error) error {
+	if err == nil {
+		return nil
+	}
+	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(c.Site)}
+	for _, name := range c.staticPods(h) {
+		if log := containers.Log(ctx, name); len(log) > 0 && !containers.Running(ctx, name) {
+			return engine.Explain(err, log, name+" exits with this log: remove the cause, then run the same command again")
+		}
+	}
+	return converge.ExplainUnit(ctx, h.Conn, KubeletUnit, err)
+}
+
+// staticPods names the pods that kubeadm sets up on a host, each before those that need it.
+func (c *Cluster) staticPods(h *site.Host) []string {
+	if !h.IsControlPlane() {
+		return nil
+	}
+	pods := []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+	if c.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+		return append([]string{"etcd"}, pods...)
+	}
+	return pods
+}

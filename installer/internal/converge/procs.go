@@ -1,0 +1,28 @@
+package converge
+
+import (
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// keeper does this package's work on the host itself.
+type keeper struct{ store state.Store }
+
+type nothing = struct{}
+
+var (
+	onHost = keeper{state.OnHost}
+
+	lookProc      = host.NewProc("converge.look", onHost.look)
+	readProc      = host.NewProc("converge.read", readFiles)
+	claimDirsProc = host.NewProc("converge.dirs", onHost.claimDirs)
+	putProc       = host.NewProc("converge.put", onHost.put)
+	unpackProc    = host.NewProc("converge.unpack", onHost.unpack)
+	unitProc      = host.NewProc("converge.unit", onHost.unit)
+	releaseProc   = host.NewProc("converge.release", onHost.release)
+	stopProc      = host.NewProc("converge.stop", onHost.stop)
+	removeProc    = host.NewProc("converge.remove", onHost.remove)
+)
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{lookProc, readProc, claimDirsProc, putProc, unpackProc, unitProc, releaseProc, stopProc, removeProc}

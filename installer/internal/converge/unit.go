@@ -1,0 +1,43 @@
+package converge
+
+import (
+	"context"
+	"io"
+
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+type unitRequest struct {
+	Part          state.Part
+	Name          string
+	Start, NoWait bool
+}
+
+func (k keeper) unit(ctx context.Context, req unitRequest, _ io.Reader) (nothing, error) {
+	if err := k.store.Update(func(st *state.State) error { return claimUnits(ctx, st, req.Part, []string{req.Name}) }); err != nil {
+		return nothing{}, err
+	}
+	// enable also makes systemd read the unit files again.
+	if err := systemd.Control(ctx, host.Exec, "enable", "--", req.Name); err != nil {
+		return nothing{}, err
+	}
+	if req.Start {
+		// A unit that failed often is refused a start until this is done; it fails for one that is not loaded yet.
+		_ = systemd.Control(ctx, host.Exec, "reset-failed", "--", req.Name)
+		args := []string{"restart", "--", req.Name}
+		if req.NoWait {
+			args = append([]string{"--no-block"}, args...)
+		}
+		if err := systemd.Control(ctx, host.Exec, args...); err != nil {
+			return nothing{}, err
+		}
+	}
+	return nothing{}, k.store.Update(func(st *state.State) error {
+		unit := st.Units[req.Name]
+		unit.Stale = false
+		st.Units[req.Name] = unit
+		return nil
+	})
+}

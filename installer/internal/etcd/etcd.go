@@ -1,0 +1,143 @@
+// Package etcd runs etcd as a service with its own PKI (etcd.type kubekey), and
+// gives the control planes what they need to use that or an external one.
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/pki"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// etcd's files on hosts.
+const (
+	Unit      = "etcd.service"
+	EnvFile   = "/etc/etcd.env"
+	CertDir   = "/etc/ssl/etcd/ssl"
+	CAFile    = CertDir + "/ca.pem"
+	caKeyFile = CertDir + "/ca-key.pem"
+)
+
+// Cluster is the etcd of one site.
+type Cluster struct {
+	*site.Site
+	ca *pki.CA
+}
+
+// Load reads etcd's CA from its hosts, or makes one in memory for the first step to write.
+func Load(ctx context.Context, s *site.Site) (*Cluster, error) {
+	c := &Cluster{Site: s}
+	if len(s.EtcdHosts()) == 0 {
+		return c, nil
+	}
+	for _, h := range s.EtcdHosts() {
+		if !h.Facts.State.Owns(CAFile) || !h.Facts.State.Owns(caKeyFile) { // What an earlier installer left proves nothing.
+			continue
+		}
+		files, err := converge.Read(ctx, h.Conn, CAFile, caKeyFile)
+		if err != nil {
+			return nil, err
+		}
+		if c.ca, err = pki.LoadCA(pki.Pair{Cert: files[CAFile], Key: files[caKeyFile]}); err == nil {
+			return c, nil
+		}
+	}
+	var err error
+	c.ca, err = pki.NewCA("etcd-ca")
+	return c, err
+}
+
+// certFiles returns the paths of a host's certificate of one kind: member, admin or node.
+func certFiles(kind string, h *site.Host) (cert, key string) {
+	base := CertDir + "/" + kind + "-" + h.Spec.Name
+	return base + ".pem", base + "-key.pem"
+}
+
+// certificate returns the files of a host's certificate of one kind, which stay as they are while they are valid.
+func (c *Cluster) certificate(ctx context.Context, h *site.Host, kind string) ([]converge.File, error) {
+	certFile, keyFile := certFiles(kind, h)
+	have, err := converge.Read(ctx, h.Conn, certFile, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{"localhost", "127.0.0.1", h.Name}
+	for _, ip := range h.IPs {
+		names = append(names, ip.String())
+	}
+	pair, err := c.ca.Ensure(pki.Pair{Cert: have[certFile], Key: have[keyFile]}, "etcd-"+kind+"-"+h.Name, names...)
+	return []converge.File{{Path: keyFile, Content: pair.Key, Mode: 0o600}, {Path: certFile, Content: pair.Cert}}, err
+}
+
+func (c *Cluster) url(h *site.Host, port int) string {
+	return "https://" + netip.AddrPortFrom(h.IP(), uint16(port)).String() //nolint:gosec // The loader checked its range.
+}
+
+func (c *Cluster) clientURL(h *site.Host) string { return c.url(h, c.Spec.Etcd.Port) }
+func (c *Cluster) peerURL(h *site.Host) string   { return c.url(h, c.Spec.Etcd.PeerPort) }
+
+// The API servers share one configuration, so each host links these names to its own certificate.
+const (
+	clientCertLink = CertDir + "/apiserver-client.pem"
+	clientKeyLink  = CertDir + "/apiserver-client-key.pem"
+)
+
+// AccessOf returns how the API servers reach etcd, or nil if kubeadm runs it.
+func AccessOf(s *site.Site) *kubeadm.ExternalEtcd {
+	switch s.Record.Decisions.EtcdType {
+	case needs.EtcdKubeKey:
+		access := &kubeadm.ExternalEtcd{CAFile: CAFile, CertFile: clientCertLink, KeyFile: clientKeyLink}
+		for _, h := range s.EtcdHosts() {
+			access.Endpoints = append(access.Endpoints, (&Cluster{Site: s}).clientURL(h))
+		}
+		return access
+	case needs.EtcdExternal:
+		external := s.Spec.Etcd.External
+		return &kubeadm.ExternalEtcd{
+			Endpoints: external.Endpoints, CAFile: copyOf(external.CAFile), CertFile: copyOf(external.CertFile), KeyFile: copyOf(external.KeyFile),
+		}
+	}
+	return nil
+}
+
+// copyOf returns where one of the operator's files is copied to on the control planes.
+func copyOf(local string) string {
+	if local == "" {
+		return ""
+	}
+	return CertDir + "/" + filepath.Base(local)
+}
+
+// Client describes a control plane's files for reaching etcd.
+func (c *Cluster) Client(ctx context.Context, h *site.Host) (converge.Set, error) {
+	set := converge.Set{Part: state.PartEtcd}
+	switch c.Record.Decisions.EtcdType {
+	case needs.EtcdKubeKey:
+		files, err := c.certificate(ctx, h, "node")
+		cert, key := certFiles("node", h)
+		set.Files = append(files,
+			converge.File{Path: CAFile, Content: c.ca.Cert},
+			converge.File{Path: clientCertLink, Link: filepath.Base(cert)}, converge.File{Path: clientKeyLink, Link: filepath.Base(key)})
+		return set, err
+	case needs.EtcdExternal:
+		external := c.Spec.Etcd.External
+		for _, local := range []string{external.CAFile, external.CertFile, external.KeyFile} {
+			if local == "" {
+				continue
+			}
+			content, err := os.ReadFile(c.Cluster.Resolve(local))
+			if err != nil {
+				return set, fmt.Errorf("etcd.external: %w", err)
+			}
+			set.Files = append(set.Files, converge.File{Path: copyOf(local), Content: content, Mode: 0o600})
+		}
+	}
+	return set, nil
+}

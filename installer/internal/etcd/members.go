@@ -1,0 +1,170 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+)
+
+const (
+	healthLimit = 2 * time.Minute
+	// votingKey records that a member has had a vote, and so must never again start as a new one.
+	votingKey = "etcd/voting"
+)
+
+// settings returns the bootstrap settings that a member has or, if it has never been set up, whether it must join.
+func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, joins bool, err error) {
+	_, voting := h.Facts.State.Done[votingKey]
+	if !voting {
+		return c.founding(), !c.isFounder(h) || c.formedWithout(h), nil
+	}
+	files, err := converge.Read(ctx, h.Conn, EnvFile)
+	b = bootstrapIn(files[EnvFile])
+	b.cluster, b.state = cmp.Or(b.cluster, memberName(h)+"="+c.peerURL(h)), cmp.Or(b.state, "existing")
+	return b, false, err
+}
+
+// formedWithout reports whether a founder was wiped after the cluster had come up.
+func (c *Cluster) formedWithout(h *site.Host) bool {
+	return !h.Facts.State.Owns(EnvFile) && slices.ContainsFunc(c.EtcdHosts(), func(peer *site.Host) bool {
+		_, voting := peer.Facts.State.Done[votingKey]
+		return voting && c.Lead.Joined()
+	})
+}
+
+// Start observes that members which are not running are started. They start
+// together, since none is ready before a quorum is.
+func (c *Cluster) Start(ctx context.Context, h *site.Host) (engine.Work, error) {
+	b, joins, err := c.settings(ctx, h)
+	if err != nil || joins {
+		return nil, err
+	}
+	if running, err := c.isRunning(ctx, h); err != nil || running {
+		return nil, err
+	}
+	return converge.Observe(ctx, h.Conn, c.running(h, b))
+}
+
+func (c *Cluster) isRunning(ctx context.Context, h *site.Host) (bool, error) {
+	units, err := systemd.Show(ctx, h.Conn.Run, Unit)
+	return units[Unit].Active(), err
+}
+
+// Member observes one member: that it has joined, runs with its current settings
+// and is healthy. Its step takes one host at a time, so the quorum holds.
+func (c *Cluster) Member(ctx context.Context, h *site.Host) (work engine.Work, err error) {
+	b, joins, err := c.settings(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	running, err := c.isRunning(ctx, h)
+	switch {
+	case err != nil:
+	case joins:
+		work.Add("join etcd as a learner, then as a voting member", func(ctx context.Context) error { return c.join(ctx, h) })
+	case running:
+		work, err = converge.Observe(ctx, h.Conn, c.running(h, b))
+	}
+	_, voting := h.Facts.State.Done[votingKey]
+	if err != nil || len(work) == 0 && running && voting && c.ctl(h).Healthy(ctx) == nil {
+		return nil, err
+	}
+	work.Add("wait for etcd to be healthy", func(ctx context.Context) error {
+		if err := c.awaitHealth(ctx, h); err != nil {
+			return err
+		}
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{votingKey: memberName(h)}})
+	})
+	return work, nil
+}
+
+func (c *Cluster) awaitHealth(ctx context.Context, h *site.Host) error {
+	exits := 0
+	err := engine.Until(ctx, healthLimit, time.Second, func() error {
+		err := c.ctl(h).Healthy(ctx)
+		if err == nil {
+			return nil
+		}
+		// An etcd that keeps exiting will not be cured by waiting.
+		if units, _ := systemd.Show(ctx, h.Conn.Run, Unit); units[Unit].PID == 0 {
+			if exits++; exits == 3 {
+				return engine.Lasting(errors.New("etcd exits as soon as it starts"))
+			}
+		}
+		return fmt.Errorf("etcd is not healthy: %w", err)
+	})
+	return converge.ExplainUnit(ctx, h.Conn, Unit, err)
+}
+
+// healthyPeer returns another member that can take decisions.
+func (c *Cluster) healthyPeer(ctx context.Context, h *site.Host) (peer Ctl, err error) {
+	err = engine.Until(ctx, healthLimit, time.Second, func() error {
+		for _, other := range c.EtcdHosts() {
+			if peer = c.ctl(other); other != h && peer.Healthy(ctx) == nil {
+				return nil
+			}
+		}
+		return errors.New("no other etcd member is healthy")
+	})
+	return peer, engine.Explain(err, nil, "bring the existing members back first; 'kkbundle status' shows them")
+}
+
+// join adds a member. A learner has no vote, so the quorum holds whatever becomes of it.
+func (c *Cluster) join(ctx context.Context, h *site.Host) error {
+	peer, err := c.healthyPeer(ctx, h)
+	if err != nil {
+		return err
+	}
+	var members []Member
+	find := func() int {
+		return slices.IndexFunc(members, func(m Member) bool { return slices.Contains(m.PeerURLs, c.peerURL(h)) })
+	}
+	lost, err := converge.Lacking(ctx, h.Conn, c.Spec.Etcd.DataDir+"/member/wal")
+	if err != nil {
+		return err
+	}
+	// etcd refuses a change of members for some seconds after another.
+	err = engine.Until(ctx, healthLimit, 2*time.Second, func() (err error) {
+		if members, err = peer.Members(ctx); err != nil {
+			return err
+		}
+		switch i := find(); {
+		case i < 0:
+			_, err = peer.do(ctx, 10*time.Second, "member", "add", memberName(h), "--learner", "--peer-urls="+c.peerURL(h))
+		case members[i].Name != "" && len(lost) > 0: // It ran once and has lost its data; it can only come back as a new member.
+			_, err = peer.do(ctx, 10*time.Second, "member", "remove", members[i].hexID())
+		default:
+			return nil
+		}
+		return cmp.Or(err, errors.New("the list of members has just changed"))
+	})
+	if err != nil {
+		return err
+	}
+	self := members[find()]
+	var cluster []string
+	for _, m := range members {
+		name := m.Name
+		if m.ID == self.ID {
+			name = memberName(h)
+		}
+		cluster = append(cluster, name+"="+m.PeerURLs[0])
+	}
+	if err := converge.Apply(ctx, h.Conn, c.running(h, bootstrap{strings.Join(cluster, ","), "existing"})); err != nil || !self.IsLearner {
+		return err
+	}
+	return converge.ExplainUnit(ctx, h.Conn, Unit, engine.Until(ctx, healthLimit, time.Second, func() error {
+		_, err := peer.do(ctx, 10*time.Second, "member", "promote", self.hexID())
+		return err
+	}))
+}

@@ -1,0 +1,119 @@
+// Package facts describes a host as it is when a run starts. Gathering takes
+// one round trip and changes nothing.
+package facts
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+// Facts is what the installer knows of a host.
+type Facts struct {
+	Hostname string
+	Arch     string
+	System   repo.Facts
+	Kernel   string
+	// Clock is the host's time when it was examined.
+	Clock   time.Time
+	Systemd bool
+	// Container means that the kernel, its settings and the clock are shared with others.
+	Container bool
+	CgroupV2  bool
+	// Swap lists the swap areas in use.
+	Swap    []string
+	Network Network
+	// Units has the status of each of WatchedUnits.
+	Units map[string]systemd.Status
+	// Programs has the path of each of watchedPrograms that is installed.
+	Programs map[string]string
+	// Login is the user who became root through sudo, if any.
+	Login *Login
+	State *state.State
+}
+
+// Login is a user of a host.
+type Login struct {
+	UID, GID int
+	Home     string
+}
+
+// login asks getent, which also knows the users of a directory service.
+func login(ctx context.Context) *Login {
+	uid, _ := strconv.Atoi(os.Getenv("SUDO_UID"))
+	if uid == 0 {
+		return nil
+	}
+	out, _ := host.Exec(ctx, host.Command{Args: []string{"getent", "passwd", strconv.Itoa(uid)}})
+	fields := strings.Split(out.Text(), ":")
+	if len(fields) < 6 || !exists(fields[5]) {
+		return nil
+	}
+	gid, _ := strconv.Atoi(fields[3])
+	return &Login{uid, gid, fields[5]}
+}
+
+// WatchedUnits are the services that decide how a host is set up.
+var WatchedUnits = []string{
+	"containerd.service", "docker.service", "cri-docker.service", "kubelet.service", "etcd.service",
+	"firewalld.service", "ufw.service", "NetworkManager.service", "systemd-timesyncd.service",
+}
+
+var watchedPrograms = []string{"containerd", "dockerd", "runc", "chronyd"}
+
+// Gather returns a host's facts.
+var Gather = host.NewProc("facts", gather)
+
+func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
+	f := &Facts{
+		Arch:     runtime.GOARCH,
+		Kernel:   readText("/proc/sys/kernel/osrelease"),
+		Systemd:  exists("/run/systemd/system"),
+		CgroupV2: exists("/sys/fs/cgroup/cgroup.controllers"),
+		// systemd writes the first when it finds itself in a container; the engines write the others.
+		Container: exists("/run/systemd/container") || exists("/.dockerenv") || exists("/run/.containerenv"),
+		Login:     login(ctx),
+		Programs:  map[string]string{},
+	}
+	for _, line := range strings.Split(readText("/proc/swaps"), "\n")[1:] {
+		if name, _, ok := strings.Cut(line, " "); ok {
+			f.Swap = append(f.Swap, name)
+		}
+	}
+	for _, name := range watchedPrograms {
+		if path, err := host.LookPath(name); err == nil {
+			f.Programs[name] = path
+		}
+	}
+	var errs [5]error
+	f.Hostname, errs[0] = os.Hostname()
+	f.System, errs[1] = repo.System{Run: host.Exec}.Inspect(ctx)
+	f.Network, errs[2] = gatherNetwork()
+	f.State, errs[3] = state.OnHost.Load()
+	if f.Systemd {
+		f.Units, errs[4] = systemd.Show(ctx, host.Exec, WatchedUnits...)
+	}
+	f.Clock = time.Now()
+	return f, errors.Join(errs[:]...)
+}
+
+// readText returns a small file without the space around it, or "" if it cannot be read.
+func readText(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,195 @@
+// Package health is the final check: a cluster counts as working only when it has been seen to.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const limit = 5 * time.Minute
+
+// Observe returns the observer of one node: it is Ready, its system pods are, and cluster DNS answers it through the Service.
+func Observe(s *site.Site) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		if s.Record.Decisions.Network == needs.NetworkNone {
+			s.Notef("with no network plugin, nodes do not become Ready and DNS does not run: only the system pods that need none are checked")
+		}
+		if s.Up() && h.Joined() && Check(ctx, s, h) == nil {
+			return nil, nil
+		}
+		return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return Await(ctx, s, h) }), nil
+	}
+}
+
+// Await waits until Check passes, and otherwise explains why it does not.
+func Await(ctx context.Context, s *site.Site, h *site.Host) error {
+	err := engine.Until(ctx, limit, 500*time.Millisecond, func() error {
+		err := Check(ctx, s, h)
+		if errors.Is(err, host.ErrDisconnected) {
+			return engine.Lasting(err)
+		}
+		return err
+	})
+	if pod, ok := errors.AsType[*podError](err); ok {
+		if on := s.Host(pod.node); on != nil && pod.container != "" {
+			containers := runtimes.Containers{Run: on.Conn.Run, Docker: runtimes.IsDocker(s)}
+			return engine.Explain(err, containers.Log(ctx, pod.container), "see 'kubectl -n kube-system describe pod "+pod.name+"', then run the same command again")
+		}
+	}
+	if _, ok := errors.AsType[dnsError](err); ok {
+		return engine.Explain(err, nil, "let the hosts reach each other's pod ranges (a cloud may drop packets from addresses it did not assign), then run the same command again")
+	}
+	return converge.ExplainUnit(ctx, h.Conn, "kubelet.service", err)
+}
+
+// Check looks at one node once, and returns the first thing that is wrong with it.
+func Check(ctx context.Context, s *site.Site, h *site.Host) error {
+	var node kubeapi.Node
+	if err := s.API().Get(ctx, kubeapi.NodePath(h.Name), &node); err != nil {
+		return err
+	}
+	networked := s.Record.Decisions.Network != needs.NetworkNone
+	if condition, ready := node.Status.Conditions.Ready(); !ready && networked {
+		return fmt.Errorf("the node is not Ready: %s", condition.Message)
+	}
+	if err := systemPods(ctx, s, h); err != nil || !networked {
+		return err
+	}
+	if h == s.Lead {
+		if err := podsReady(ctx, s, "labelSelector=k8s-app%3Dkube-dns", []string{"kube-dns"}); err != nil {
+			return err
+		}
+	}
+	if s.Spec.Kubernetes.DisableKubeProxy && s.Record.Decisions.Network != needs.NetworkCilium {
+		s.Notef("with no kube-proxy, Services do not work until something replaces it: DNS is not checked")
+		return nil
+	}
+	return dns(ctx, s, h)
+}
+
+func systemPods(ctx context.Context, s *site.Site, h *site.Host) error {
+	var expected []string
+	if h.IsControlPlane() {
+		expected = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+		if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+			expected = append(expected, "etcd")
+		}
+	}
+	if !s.Spec.Kubernetes.DisableKubeProxy {
+		expected = append(expected, "kube-proxy")
+	}
+	return podsReady(ctx, s, "fieldSelector="+url.QueryEscape("spec.nodeName="+h.Name), expected)
+}
+
+type podError struct{ name, node, container, problem string }
+
+func (e *podError) Error() string {
+	return fmt.Sprintf("the pod %s is not ready: %s", e.name, e.problem)
+}
+
+// podsReady checks that the pods of a query include a ready one of each expected
+// application. Others in kube-system are the user's: an addon's trouble is not the cluster's.
+func podsReady(ctx context.Context, s *site.Site, query string, expected []string) error {
+	var pods kubeapi.List[kubeapi.Pod]
+	if err := s.API().Get(ctx, kubeapi.SystemPath("pods", "")+"?"+query, &pods); err != nil {
+		return err
+	}
+	for _, app := range expected {
+		found := false
+		for _, pod := range pods.Items {
+			labels := pod.Metadata.Labels
+			if labels["component"] != app && labels["k8s-app"] != app || pod.Metadata.DeletionTimestamp != nil || pod.Status.Phase == "Failed" {
+				continue
+			}
+			if _, ready := pod.Status.Conditions.Ready(); !ready && (pod.Spec.NodeName == "" || s.Host(pod.Spec.NodeName) != nil) {
+				return describe(pod)
+			}
+			found = true
+		}
+		if !found {
+			return fmt.Errorf("there is no %s pod", app)
+		}
+	}
+	return nil
+}
+
+func describe(pod kubeapi.Pod) *podError {
+	e := &podError{name: pod.Metadata.Name, node: pod.Spec.NodeName, problem: "it is " + pod.Status.Phase}
+	for _, c := range pod.Status.Conditions {
+		if c.Status != "True" && c.Message != "" {
+			e.problem = c.Message
+		}
+	}
+	for _, c := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		if !c.Ready {
+			e.container = c.Name
+			if c.State.Waiting != nil {
+				e.problem = c.State.Waiting.Reason + " " + c.State.Waiting.Message
+			}
+		}
+	}
+	return e
+}
+
+type dnsError struct{ error }
+
+func dns(ctx context.Context, s *site.Site, h *site.Host) error {
+	var server netip.Addr
+	var services kubeapi.List[struct {
+		Spec struct{ ClusterIP string }
+	}]
+	if err := s.API().Get(ctx, kubeapi.SystemPath("services", "")+"?labelSelector=k8s-app%3Dkube-dns", &services); err != nil {
+		return err
+	}
+	for _, item := range services.Items {
+		if addr, err := netip.ParseAddr(item.Spec.ClusterIP); err == nil {
+			server = addr
+		}
+	}
+	if !server.IsValid() {
+		return errors.New("cluster DNS has no Service")
+	}
+	query := dnsQuery{server, "kubernetes.default.svc." + s.Spec.Kubernetes.DNSDomain + "."}
+	if _, err := lookupProc.Call(ctx, h.Conn, query); err != nil {
+		return dnsError{fmt.Errorf("cluster DNS does not answer at %s: %w", query.Server, err)}
+	}
+	return nil
+}
+
+func (e dnsError) Unwrap() error { return e.error }
+
+type dnsQuery struct {
+	Server netip.Addr
+	Name   string
+}
+
+var lookupProc = host.NewProc("health.lookup", func(ctx context.Context, q dnsQuery, _ io.Reader) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, netip.AddrPortFrom(q.Server, 53).String())
+	}}
+	addresses, err := resolver.LookupHost(ctx, q.Name)
+	if failure, ok := errors.AsType[*net.DNSError](err); ok { // Its own text names the host's server, which was not asked.
+		err = errors.New(failure.Err)
+	}
+	return addresses, err
+})
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{lookupProc}

@@ -1,0 +1,157 @@
+// Package hooks runs the scripts of a Cluster file. Each runs once on each of
+// its hosts, and again only if it, or one of its materials, has changed.
+package hooks
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+const timeLimit = time.Hour
+
+var runProc = host.NewProc("hooks.run", run)
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{runProc}
+
+// Observe returns the observer of a list of scripts. list tells it from the file's other lists.
+func Observe(s *site.Site, list string, scripts []manifest.Script) site.Observer {
+	observers := make([]site.Observer, len(scripts))
+	for i, script := range scripts {
+		var materials []string
+		for _, m := range script.Materials {
+			materials = append(materials, s.Cluster.Resolve(m))
+		}
+		fingerprint := sync.OnceValues(func() (string, error) {
+			sum := sha256.New()
+			sum.Write([]byte(script.Bash))
+			err := pack(sum, materials)
+			return hex.EncodeToString(sum.Sum(nil)), err
+		})
+		name := cmp.Or(script.Name, fmt.Sprint("number ", i+1))
+		observers[i] = func(_ context.Context, h *site.Host) (engine.Work, error) {
+			if script.Role != "" && !h.Spec.HasRole(script.Role) {
+				return nil, nil
+			}
+			sum, err := fingerprint()
+			if err != nil {
+				return nil, fmt.Errorf("the materials of the %s script %s: %w", list, name, err)
+			}
+			// The key holds the hash, so that scripts may be reordered or share a name.
+			key := "hook/" + list + "/" + sum
+			if _, done := h.Facts.State.Done[key]; done {
+				return nil, nil
+			}
+			return engine.Do(fmt.Sprintf("run the %s script %s", list, name), func(ctx context.Context) error {
+				body, w := io.Pipe()
+				defer body.Close()
+				go func() { w.CloseWithError(pack(w, materials)) }()
+				if _, err := runProc.Send(ctx, h.Conn, script.Bash, body); err != nil {
+					return engine.Explain(err, nil, "correct the script, then run the same command again")
+				}
+				return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{key: name}})
+			}), nil
+		}
+	}
+	return site.Sequence(observers...)
+}
+
+// pack writes files and folders as a tar, each under its base name.
+func pack(w io.Writer, materials []string) error {
+	archive := tar.NewWriter(w)
+	for _, material := range materials {
+		parent := os.DirFS(filepath.Dir(filepath.Clean(material)))
+		err := fs.WalkDir(parent, filepath.Base(material), func(name string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			return packFile(archive, parent, name)
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", material, err)
+		}
+	}
+	return archive.Close()
+}
+
+func packFile(archive *tar.Writer, dir fs.FS, name string) error {
+	f, err := dir.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm())}); err != nil {
+		return err
+	}
+	_, err = io.Copy(archive, f)
+	return err
+}
+
+// run runs a script on the host, in a new folder that holds its materials.
+func run(ctx context.Context, script string, materials io.Reader) (_ struct{}, err error) {
+	dir, err := os.MkdirTemp(string(state.OnHost), "hook-")
+	if err != nil {
+		return struct{}{}, err
+	}
+	defer func() {
+		if ctx.Err() == nil { // Otherwise the script may still be running.
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}()
+	// The script is a file, not an argument, as it may hold secrets.
+	file := filepath.Join(dir, ".script")
+	if err := errors.Join(unpack(dir, materials), os.WriteFile(file, []byte(script), 0o600)); err != nil {
+		return struct{}{}, err
+	}
+	_, err = host.Exec(ctx, host.Command{Args: []string{"bash", file}, Dir: dir, Timeout: timeLimit, Survive: true})
+	return struct{}{}, err
+}
+
+func unpack(dir string, materials io.Reader) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for archive := tar.NewReader(materials); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := root.MkdirAll(path.Dir(header.Name), 0o755); err != nil {
+			return err
+		}
+		f, err := root.OpenFile(header.Name, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, header.FileInfo().Mode().Perm())
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(f, archive) //nolint:gosec // These are the operator's own files.
+		if err := errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,174 @@
+// Package kubeapi talks to a cluster from one of its control planes, as its administrator.
+// The credentials never leave that host.
+package kubeapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// AdminConf is the administrator's kubeconfig on every control plane.
+const AdminConf = "/etc/kubernetes/admin.conf"
+
+// Port is where every API server listens, whatever the endpoint's port is.
+const Port = 6443
+
+// retryLimit is how long a passing fault, such as an etcd that is electing a leader, is waited out.
+const retryLimit = 2 * time.Minute
+
+// ErrNotFound is matched by the error for an object that does not exist.
+var ErrNotFound = errors.New("not found")
+
+// Client uses the API server on one control plane.
+type Client struct {
+	Conn    *host.Conn
+	Address netip.Addr
+}
+
+func (c Client) server() string { return "https://" + netip.AddrPortFrom(c.Address, Port).String() }
+
+// Ready returns nil if the API server says that it is ready and accepts the administrator. It asks once.
+func (c Client) Ready(ctx context.Context) error {
+	if err := c.once(ctx, request{Method: http.MethodGet, Path: "/readyz"}, nil); err != nil {
+		return err
+	}
+	return c.once(ctx, request{Method: http.MethodGet, Path: "/api/v1/namespaces/kube-system"}, nil)
+}
+
+// Get reads the object or list at an API path into result, which may be nil.
+func (c Client) Get(ctx context.Context, path string, result any) error {
+	return c.do(ctx, request{Method: http.MethodGet, Path: path}, nil, result)
+}
+
+// Exists reports whether there is an object at an API path. A failed query is an error, never a no.
+func (c Client) Exists(ctx context.Context, path string) (bool, error) {
+	err := c.Get(ctx, path, nil)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Patch applies a strategic merge patch.
+func (c Client) Patch(ctx context.Context, path string, patch any) error {
+	return Retry(ctx, func() error { return c.PatchOnce(ctx, path, patch) })
+}
+
+// PatchOnce is Patch with no second try, for a patch that names the version of the object that it is for.
+func (c Client) PatchOnce(ctx context.Context, path string, patch any) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return c.once(ctx, request{Method: http.MethodPatch, Path: path, ContentType: "application/strategic-merge-patch+json", Body: body}, nil)
+}
+
+// Create posts an object to a collection.
+func (c Client) Create(ctx context.Context, path string, object any) error {
+	return c.do(ctx, request{Method: http.MethodPost, Path: path, ContentType: "application/json"}, object, nil)
+}
+
+// Delete removes an object or a collection, if it exists.
+func (c Client) Delete(ctx context.Context, path string) error {
+	if err := c.do(ctx, request{Method: http.MethodDelete, Path: path}, nil, nil); !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (c Client) do(ctx context.Context, req request, body, result any) (err error) {
+	if body != nil {
+		if req.Body, err = json.Marshal(body); err != nil {
+			return err
+		}
+	}
+	return Retry(ctx, func() error { return c.once(ctx, req, result) })
+}
+
+func (c Client) once(ctx context.Context, req request, result any) error {
+	req.Server = c.server()
+	resp, err := requestProc.Call(ctx, c.Conn, req)
+	switch {
+	case err != nil:
+		return err
+	case resp.Code >= http.StatusBadRequest:
+		return newStatusError(req, resp)
+	case result != nil:
+		return json.Unmarshal(resp.Body, result)
+	}
+	return nil
+}
+
+// StatusError is a refusal by the API server.
+type StatusError struct {
+	Code    int
+	message string
+}
+
+func newStatusError(req request, resp response) *StatusError {
+	var status struct{ Message string }
+	if json.Unmarshal(resp.Body, &status) != nil {
+		// The health endpoints answer with a line for each check; the failed ones start with [-].
+		for line := range strings.Lines(string(resp.Body)) {
+			if strings.HasPrefix(line, "[-]") {
+				status.Message += strings.TrimSpace(line) + " "
+			}
+		}
+	}
+	return &StatusError{resp.Code, fmt.Sprintf("%s %s: %s: %s", req.Method, req.Path, http.StatusText(resp.Code), strings.TrimSpace(status.Message))}
+}
+
+func (e *StatusError) Error() string { return e.message }
+
+// Is makes a 404 match ErrNotFound.
+func (e *StatusError) Is(target error) bool {
+	return target == ErrNotFound && e.Code == http.StatusNotFound
+}
+
+// Kubectl runs the cluster's own kubectl with stdin as its input, and tries again after passing faults.
+func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out host.Output, err error) {
+	command := host.Command{
+		// With no HOME of root's, kubectl leaves no cache behind in it.
+		Env:   []string{"HOME=/run/kkbundle-kubectl"},
+		Args:  append([]string{"/usr/local/bin/kubectl", "--kubeconfig", AdminConf, "--server", c.server()}, args...),
+		Stdin: stdin,
+	}
+	err = Retry(ctx, func() error {
+		out, err = c.Conn.Run(ctx, command)
+		return err
+	})
+	return out, err
+}
+
+// Helm runs the bundle's helm with stdin as its input, once.
+func (c Client) Helm(ctx context.Context, stdin []byte, args ...string) (host.Output, error) {
+	return c.Conn.Run(ctx, host.Command{
+		Env:     []string{"HOME=/run/kkbundle-kubectl"},
+		Args:    append([]string{"/usr/local/bin/helm", "--kubeconfig", AdminConf, "--kube-apiserver", c.server()}, args...),
+		Stdin:   stdin,
+		Timeout: 20 * time.Minute,
+		// A helm that is killed leaves its release locked; and a chart's notes often print passwords.
+		Survive: true,
+		Secret:  true,
+	})
+}
+
+// Retry calls try again, with back-off, for as long as it fails in a way that passes by itself.
+func Retry(ctx context.Context, try func() error) error {
+	return engine.Until(ctx, retryLimit, 5*time.Second, func() error {
+		err := try()
+		if err != nil && !Passing(err) {
+			return engine.Lasting(err)
+		}
+		return err
+	})
+}

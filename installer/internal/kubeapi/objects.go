@@ -1,0 +1,133 @@
+package kubeapi
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+)
+
+// Metadata is the part of every object's metadata that kkbundle reads.
+type Metadata struct {
+	Name              string            `json:"name,omitempty"`
+	Namespace         string            `json:"namespace,omitempty"`
+	UID               string            `json:"uid,omitempty"`
+	ResourceVersion   string            `json:"resourceVersion,omitempty"`
+	Labels            map[string]string `json:"labels,omitempty"`
+	Annotations       map[string]string `json:"annotations,omitempty"`
+	DeletionTimestamp *time.Time        `json:"deletionTimestamp,omitempty"`
+}
+
+// Condition is one of an object's status conditions.
+type Condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// Conditions is an object's list of them.
+type Conditions []Condition
+
+// Ready returns the Ready condition and whether it is true.
+func (cs Conditions) Ready() (Condition, bool) {
+	for _, c := range cs {
+		if c.Type == "Ready" {
+			return c, c.Status == "True"
+		}
+	}
+	return Condition{Message: "it has not reported yet"}, false
+}
+
+// Taint is a taint of a node.
+type Taint struct {
+	Key       string     `json:"key"`
+	Value     string     `json:"value,omitempty"`
+	Effect    string     `json:"effect"`
+	TimeAdded *time.Time `json:"timeAdded,omitempty"`
+}
+
+// Node is a Kubernetes node.
+type Node struct {
+	Metadata Metadata
+	Spec     struct {
+		PodCIDRs      []netip.Prefix
+		Taints        []Taint
+		Unschedulable bool
+	}
+	Status struct {
+		Conditions Conditions
+		Addresses  []struct{ Type, Address string }
+		NodeInfo   struct{ KubeletVersion, ContainerRuntimeVersion string }
+	}
+}
+
+// InternalIP returns the node's address of one family.
+func (n Node) InternalIP(v6 bool) (netip.Addr, bool) {
+	for _, a := range n.Status.Addresses {
+		if ip, err := netip.ParseAddr(a.Address); err == nil && a.Type == "InternalIP" && ip.Is6() == v6 {
+			return ip, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// Pod is a Kubernetes pod.
+type Pod struct {
+	Metadata Metadata
+	Spec     struct{ NodeName string }
+	Status   struct {
+		Phase                 string
+		Conditions            Conditions
+		InitContainerStatuses []ContainerStatus
+		ContainerStatuses     []ContainerStatus
+	}
+}
+
+// ContainerStatus is the state of one of a pod's containers.
+type ContainerStatus struct {
+	Name  string
+	Ready bool
+	State struct {
+		Waiting *struct{ Reason, Message string }
+	}
+}
+
+// ConfigMap is a Kubernetes ConfigMap.
+type ConfigMap struct {
+	Metadata Metadata          `json:"metadata,omitzero"`
+	Data     map[string]string `json:"data,omitempty"`
+}
+
+// List is a list of objects.
+type List[T any] struct{ Items []T }
+
+// NodePath is the API path of a node.
+func NodePath(name string) string { return "/api/v1/nodes/" + name }
+
+// SystemPath is the API path of a core object, or with an empty name of their collection, in kube-system.
+func SystemPath(resource, name string) string {
+	if name == "" {
+		return "/api/v1/namespaces/kube-system/" + resource
+	}
+	return "/api/v1/namespaces/kube-system/" + resource + "/" + name
+}
+
+// Node returns a node, or nil if there is none of that name.
+func (c Client) Node(ctx context.Context, name string) (*Node, error) {
+	var node Node
+	if err := c.Get(ctx, NodePath(name), &node); err != nil {
+		if errors.Is(err, ErrNotFound) {
+			err = nil
+		}
+		return nil, err
+	}
+	return &node, nil
+}
+
+// Nodes returns all nodes.
+func (c Client) Nodes(ctx context.Context) ([]Node, error) {
+	var list List[Node]
+	err := c.Get(ctx, "/api/v1/nodes", &list)
+	return list.Items, err
+}

@@ -1,0 +1,118 @@
+package osconfig
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+const timesyncd = "systemd-timesyncd.service"
+
+const chronyMarker = "# Time sources from the Cluster file. kkbundle rewrites all that follows.\n"
+
+func (o settings) clock(ctx context.Context, h *site.Host) (converge.Set, error) {
+	set := converge.Set{Part: state.PartSystem}
+	path, unit := "/etc/chrony.conf", "chronyd.service"
+	if h.Facts.System.Family == repo.Deb {
+		path, unit = "/etc/chrony/chrony.conf", "chrony.service"
+	}
+	zone, servers := o.Spec.System.Timezone, o.Spec.System.NTPServers
+	if zone == "" && len(servers) == 0 {
+		return set, nil
+	}
+	zoneFile := "/usr/share/zoneinfo/" + zone
+	paths := []string{path, "/etc/timezone", "/usr/share/zoneinfo/UTC"}
+	if zone != "" {
+		paths = append(paths, zoneFile)
+	}
+	files, err := converge.Read(ctx, h.Conn, paths...)
+	if err != nil {
+		return set, err
+	}
+	if zone != "" {
+		// While planning, a host may still lack the package with all the zones.
+		if files[zoneFile] == nil && files["/usr/share/zoneinfo/UTC"] != nil {
+			return set, fmt.Errorf("the host has no time zone %s: correct system.timezone to a name below /usr/share/zoneinfo", zone)
+		}
+		set.Files = append(set.Files, converge.File{Path: "/etc/localtime", Link: zoneFile})
+		if files["/etc/timezone"] != nil {
+			set.Files = append(set.Files, converge.File{Path: "/etc/timezone", Content: []byte(zone + "\n")})
+		}
+	}
+	if len(servers) > 0 {
+		sources, _ := o.timeSources(h)
+		file := converge.File{Path: path, Content: []byte(withSources(string(files[path]), o.chronySources(h))), Why: "the time servers"}
+		if !NeedsChrony(o.Site, h) {
+			unit, file.Path = timesyncd, "/etc/systemd/timesyncd.conf.d/kkbundle.conf"
+			file.Content = []byte("[Time]\nNTP=" + strings.Join(sources, " ") + "\n")
+		}
+		if !h.Facts.Container {
+			file.Restart, set.Units = []string{unit}, []converge.Unit{{Name: unit}}
+		}
+		set.Files = append(set.Files, file)
+	}
+	return set, nil
+}
+
+// NeedsChrony reports whether a host needs chrony. On Debian and Ubuntu installing it would
+// remove systemd-timesyncd, so a host that has that one, and serves no others, keeps it.
+func NeedsChrony(s *site.Site, h *site.Host) bool {
+	if len(s.Spec.System.NTPServers) == 0 || s.Spec.System.SkipConfigureOS {
+		return false
+	}
+	_, serves := settings{s}.timeSources(h)
+	unit := h.Facts.Units[timesyncd]
+	return serves || h.Facts.Programs["chronyd"] != "" || !unit.Exists || unit.Masked
+}
+
+// timeSources returns a host's time servers, and whether the list names the host itself as one.
+func (o settings) timeSources(h *site.Host) (sources []string, serves bool) {
+	for _, server := range o.Spec.System.NTPServers {
+		i := slices.IndexFunc(o.Hosts, func(peer *site.Host) bool {
+			return strings.EqualFold(peer.Name, server) || peer.IP().String() == server
+		})
+		switch {
+		case i < 0:
+			sources = append(sources, server)
+		case o.Hosts[i] != h:
+			sources = append(sources, o.Hosts[i].IP().String())
+		default:
+			serves = true
+		}
+	}
+	return sources, serves
+}
+
+func (o settings) chronySources(h *site.Host) string {
+	var b strings.Builder
+	sources, serves := o.timeSources(h)
+	for _, source := range sources {
+		fmt.Fprintf(&b, "server %s iburst\n", source)
+	}
+	if serves {
+		b.WriteString("local stratum 10\n")
+		for _, peer := range o.Hosts {
+			fmt.Fprintf(&b, "allow %s\n", peer.IP())
+		}
+	}
+	return b.String()
+}
+
+// withSources keeps a chrony.conf's other settings and replaces its time sources.
+func withSources(conf, sources string) string {
+	conf, _, _ = strings.Cut(conf, chronyMarker)
+	var b strings.Builder
+	for line := range strings.Lines(conf) {
+		if f := strings.Fields(line); len(f) > 0 && (f[0] == "pool" || f[0] == "server") {
+			b.WriteString("#")
+		}
+		b.WriteString(strings.TrimSuffix(line, "\n") + "\n")
+	}
+	return b.String() + chronyMarker + sources
+}

@@ -1,0 +1,5 @@
+package osconfig
+
+import "syscall"
+
+func sethostname(name string) error { return syscall.Sethostname([]byte(name)) }

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package osconfig
+
+import "errors"
+
+func sethostname(string) error { return errors.ErrUnsupported }

@@ -1,0 +1,80 @@
+package osconfig
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+)
+
+// The markers are KubeKey's, so a block that it left is replaced, and scripts that look for them go on working.
+const (
+	hostsFile  = "/etc/hosts"
+	blockBegin = "# kubekey hosts BEGIN"
+	blockEnd   = "# kubekey hosts END"
+)
+
+// Hosts returns the observer of the cluster's block in /etc/hosts.
+func Hosts(s *site.Site) site.Observer {
+	return site.Converge(func(ctx context.Context, h *site.Host) (converge.Set, error) {
+		if s.Spec.System.SkipConfigureOS {
+			return converge.Set{}, nil
+		}
+		block := HostsBlock(s, h)
+		return editShared(ctx, h, hostsFile, "the names of the hosts, the registry and the API", func(old string) string {
+			return withBlock(old, block)
+		})
+	})
+}
+
+// HostsBlock returns the lines that a host needs in /etc/hosts.
+func HostsBlock(s *site.Site, h *site.Host) string {
+	var b strings.Builder
+	for _, peer := range s.Hosts {
+		for _, ip := range peer.IPs {
+			fmt.Fprintf(&b, "%s %s.%s %[2]s\n", ip, peer.Name, s.Spec.Kubernetes.ClusterName)
+		}
+	}
+	if names := s.Registry.DNSNames(); len(names) > 0 {
+		for _, server := range s.Registry.Hosts {
+			fmt.Fprintf(&b, "%s %s\n", server.IP(), strings.Join(names, " "))
+		}
+	}
+	if extra := strings.TrimSpace(s.Spec.DNS.NodeEtcHosts); extra != "" {
+		b.WriteString(extra + "\n")
+	}
+	domain := s.Spec.ControlPlaneEndpoint.Domain
+	if addr, ok := s.EndpointAddress(h); ok {
+		if _, err := netip.ParseAddr(domain); err != nil {
+			fmt.Fprintf(&b, "%s %s\n", addr, domain)
+		}
+	}
+	return b.String()
+}
+
+// withBlock puts block between the markers: where they are, or else at the end.
+func withBlock(text, block string) string {
+	before, after := aroundBlock(text)
+	if before != "" && !strings.HasSuffix(before, "\n") {
+		before += "\n"
+	}
+	return before + blockBegin + "\n" + block + blockEnd + "\n" + after
+}
+
+func withoutBlock(text string) string {
+	before, after := aroundBlock(text)
+	return before + after
+}
+
+// aroundBlock returns the text on either side of the block. What follows a
+// beginning that has no end is not known to be ours, and so is kept.
+func aroundBlock(text string) (before, after string) {
+	before, rest, _ := strings.Cut(text, blockBegin+"\n")
+	if _, after, closed := strings.Cut(rest, blockEnd); closed {
+		return before, strings.TrimPrefix(after, "\n")
+	}
+	return before, rest
+}

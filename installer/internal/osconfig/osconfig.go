@@ -1,0 +1,80 @@
+// Package osconfig sets up a host's operating system: its name, /etc/hosts,
+// swap, kernel modules and settings, time zone and time servers.
+package osconfig
+
+import (
+	"context"
+	"io"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+var setHostname = host.NewProc("os.hostname", func(_ context.Context, name string, _ io.Reader) (struct{}, error) {
+	return struct{}{}, sethostname(name)
+})
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{setHostname, lookAtKernel, setSysctls}
+
+// Observe returns the observer of all these settings.
+func Observe(s *site.Site) site.Observer {
+	if s.Spec.System.SkipConfigureOS {
+		return func(context.Context, *site.Host) (engine.Work, error) {
+			s.Notef("skipConfigureOS: host names, /etc/hosts, swap, kernel settings and the clock are left alone")
+			return nil, nil
+		}
+	}
+	o := settings{s}
+	return site.Sequence(hostname, Hosts(s), o.swap, o.kernel, site.Converge(o.clock))
+}
+
+type settings struct{ *site.Site }
+
+func hostname(_ context.Context, h *site.Host) (engine.Work, error) {
+	if h.Facts.Hostname == h.Spec.Name {
+		return nil, nil
+	}
+	return engine.Do("change the host name from "+h.Facts.Hostname+" to "+h.Spec.Name, func(ctx context.Context) error {
+		file := converge.File{Path: "/etc/hostname", Content: []byte(h.Spec.Name + "\n")}
+		if err := converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartSystem, Files: []converge.File{file}}); err != nil {
+			return err
+		}
+		_, err := setHostname.Call(ctx, h.Conn, h.Spec.Name)
+		return err
+	}), nil
+}
+
+// Undo takes kkbundle's lines out of the files that it shares with others, and gives the host its old name back.
+func Undo(ctx context.Context, h *site.Host) error {
+	for path, edit := range map[string]func(string) string{hostsFile: withoutBlock, fstab: withSwap} {
+		if _, edited := h.Facts.State.Files[path]; !edited {
+			continue
+		}
+		set, err := editShared(ctx, h, path, "", edit)
+		if err == nil {
+			err = converge.Apply(ctx, h.Conn, set)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if before := h.Facts.State.Before.Hostname; before != "" && before != h.Facts.Hostname && h.Facts.Hostname == h.Spec.Name {
+		_, err := setHostname.Call(ctx, h.Conn, before)
+		return err
+	}
+	return nil
+}
+
+// editShared returns the set that passes a file that others edit too through edit.
+func editShared(ctx context.Context, h *site.Host, path, why string, edit func(string) string) (converge.Set, error) {
+	set := converge.Set{Part: state.PartSystem}
+	files, err := converge.Read(ctx, h.Conn, path)
+	if edited := edit(string(files[path])); err == nil && edited != string(files[path]) {
+		set.Files = []converge.File{{Path: path, Content: []byte(edited), Shared: true, Why: why}}
+	}
+	return set, err
+}

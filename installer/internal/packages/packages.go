@@ -1,0 +1,158 @@
+// Package packages installs the operating system's packages that a host lacks, from the bundle's ISO for it.
+package packages
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+var (
+	missingProc = host.NewProc("packages.missing", func(ctx context.Context, wants []repo.Want, _ io.Reader) ([]repo.Want, error) {
+		return repo.System{}.Missing(ctx, wants)
+	})
+	simulateProc = host.NewProc("packages.simulate", repo.System{}.Simulate)
+	installProc  = host.NewProc("packages.install", func(ctx context.Context, t repo.Transaction, payload io.Reader) (struct{}, error) {
+		return struct{}{}, repo.System{}.Install(ctx, t, payload)
+	})
+)
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{missingProc, simulateProc, installProc}
+
+// Missing returns the packages that the cluster wants on a host and that it lacks.
+func Missing(ctx context.Context, s *site.Site, h *site.Host) ([]repo.Want, error) {
+	family := h.Facts.System.Family
+	features := repo.Features{IPVS: s.Record.Decisions.ProxyMode == needs.ProxyIPVS, Chrony: osconfig.NeedsChrony(s, h), Extra: s.Spec.System.RPMs}
+	if family == repo.Deb {
+		features.Extra = s.Spec.System.Debs
+	}
+	if s.Spec.System.Timezone != "" && !s.Spec.System.SkipConfigureOS {
+		features.Extra = append(slices.Clone(features.Extra), "tzdata")
+	}
+	wants := repo.Needed(family, features)
+	if runsDocker := s.Registry.Kind == site.Harbor && slices.Contains(s.Registry.Hosts, h); !h.Spec.IsNode() && !runsDocker {
+		ofNodes := repo.Needed(family, repo.Features{IPVS: features.IPVS})
+		wants = slices.DeleteFunc(wants, func(w repo.Want) bool {
+			return !slices.Contains(features.Extra, w.Name) && slices.ContainsFunc(ofNodes, func(n repo.Want) bool { return n.Name == w.Name })
+		})
+	}
+	return missingProc.Call(ctx, h.Conn, wants)
+}
+
+// Observe returns the observer of a host's packages.
+func Observe(s *site.Site) site.Observer {
+	i := &installer{Site: s, isos: map[string]*repo.ISO{}}
+	return i.observe
+}
+
+type installer struct {
+	*site.Site
+	mu   sync.Mutex
+	isos map[string]*repo.ISO
+	// simulated keeps each host's transaction from the plan. Installing simulates once more, on the host.
+	simulated sync.Map
+}
+
+func (i *installer) observe(ctx context.Context, h *site.Host) (engine.Work, error) {
+	missing, err := Missing(ctx, i.Site, h)
+	if err != nil || len(missing) == 0 {
+		return nil, err
+	}
+	system := h.Facts.System.OS
+	system.Arch = h.Facts.Arch
+	choice, err := repo.Match(i.Bundle.Index().Files, system)
+	if err == nil && !i.Bundle.Has(choice.File.Path) {
+		err = fault.Unmet.Errorf("its ISO was left to the base bundle: give that with --base")
+	}
+	if err != nil {
+		return nil, i.withoutISO(missing, err)
+	}
+	if choice.Warning != "" {
+		i.Notef("%s", choice.Warning)
+	}
+	iso, err := i.open(ctx, choice.File)
+	if err != nil {
+		return nil, err
+	}
+	transaction, err := i.simulate(ctx, h, iso, missing)
+	if err != nil || transaction.Empty() {
+		return nil, err
+	}
+	return engine.Do(fmt.Sprintf("%s (from %s)", transaction, choice), func(ctx context.Context) error {
+		payload := iso.Payload(transaction)
+		defer payload.Close()
+		_, err := installProc.Send(ctx, h.Conn, transaction, payload)
+		return err
+	}), nil
+}
+
+// withoutISO returns the error for a host that has no ISO, or nil if it can do without.
+func (i *installer) withoutISO(missing []repo.Want, cause error) error {
+	var required, optional []string
+	for _, want := range missing {
+		if want.Optional {
+			optional = append(optional, want.Name)
+		} else {
+			required = append(required, want.Name)
+		}
+	}
+	if len(required) > 0 {
+		return engine.Explain(fmt.Errorf("it lacks the packages %s, and %w", strings.Join(required, ", "), cause), nil,
+			"install them on the host, or build a bundle with its system under operatingSystems ('kkbundle survey' writes the entry)")
+	}
+	i.Notef("no ISO supplies %s; a cluster works without", strings.Join(optional, ", "))
+	return nil
+}
+
+func (i *installer) simulate(ctx context.Context, h *site.Host, iso *repo.ISO, missing []repo.Want) (repo.Transaction, error) {
+	key := fmt.Sprint(h.Name, missing)
+	if known, ok := i.simulated.Load(key); ok && len(i.Spec.System.PreInstall) == 0 { // A script may install packages.
+		transaction, _ := known.(repo.Transaction)
+		return transaction, nil
+	}
+	metadata := iso.Metadata()
+	defer metadata.Close()
+	transaction, err := simulateProc.Send(ctx, h.Conn, missing, metadata)
+	if err == nil {
+		i.simulated.Store(key, transaction)
+	}
+	for _, skipped := range transaction.Skipped {
+		i.Notef("%s", skipped)
+	}
+	return transaction, err
+}
+
+// open opens an ISO once. It is read in pieces, which carry no hash, so it is checked whole first.
+func (i *installer) open(ctx context.Context, file artifact.File) (*repo.ISO, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if iso := i.isos[file.Path]; iso != nil {
+		return iso, nil
+	}
+	if err := i.Bundle.VerifyEntries(ctx, []string{file.Path}); err != nil {
+		return nil, err
+	}
+	section, err := i.Bundle.Section(file.Path)
+	if err != nil {
+		return nil, err
+	}
+	iso, err := repo.OpenISO(section, section.Size())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Path, err)
+	}
+	i.isos[file.Path] = iso
+	return iso, nil
+}

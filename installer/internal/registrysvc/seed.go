@@ -1,0 +1,94 @@
+package registrysvc
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// Seeders returns the hosts through which images are pushed: each that runs the
+// registry or, for the site's own, one that must be able to reach it anyway.
+func Seeders(s *site.Site) []*site.Host {
+	if s.Registry.Kind == site.Existing {
+		return []*site.Host{s.Lead}
+	}
+	return s.Registry.Hosts
+}
+
+// Through returns the registry as it is reached through one of the Seeders.
+// The operator's machine need not resolve or reach it.
+func Through(s *site.Site, h *site.Host) registry.Destination {
+	d := s.Registry.Destination
+	d.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		name, port, err := net.SplitHostPort(address)
+		if err != nil {
+			return nil, err
+		}
+		if s.Registry.Kind != site.Existing {
+			name = h.IP().String()
+		} else if ip, listed := s.ListedAddress(name); listed { // While planning, the host's /etc/hosts does not have it yet.
+			name = ip
+		}
+		return h.Conn.Dial(ctx, network, net.JoinHostPort(name, port))
+	}
+	return d
+}
+
+// Seed observes which of the bundle's images the registry lacks.
+func (r *Service) Seed(ctx context.Context, h *site.Host) (engine.Work, error) {
+	destination := Through(r.Site, h)
+	missing, err := registry.Missing(ctx, r.Bundle, destination)
+	running := err == nil
+	if !running {
+		if r.Registry.Kind == site.Existing {
+			return nil, engine.Explain(err, nil, "correct registry.privateRegistry and its entry in registry.auths, or start that registry")
+		}
+		// It is not installed or started yet. If that is still so when the time comes, pushing says why.
+		for _, image := range r.Bundle.Index().Images {
+			missing = append(missing, image.Reference)
+		}
+	}
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	// What a delta left to its base, a registry that has been seeded before may have. Pushing checks that.
+	sends, err := r.entries(missing, running || h.Facts.State.Owns(CAFile))
+	if err != nil {
+		return nil, err
+	}
+	what := fmt.Sprintf("push %d of the bundle's %d images to %s", len(missing), len(r.Bundle.Index().Images), destination.Registry)
+	return engine.Do(what, func(ctx context.Context) error {
+		_, err := registry.Push(ctx, r.Bundle, destination, registry.PushOptions{Only: missing, PublicProjects: r.Registry.Kind == site.Harbor})
+		if r.Registry.Kind == site.Embedded {
+			return converge.ExplainUnit(ctx, h.Conn, Unit, err)
+		}
+		return err
+	}, sends...), nil
+}
+
+// entries returns the bundle's entries that make up some of its images.
+func (r *Service) entries(references []string, onlyPresent bool) ([]string, error) {
+	var paths []string
+	for _, image := range r.Bundle.Index().Images {
+		if !slices.Contains(references, image.Reference) {
+			continue
+		}
+		graph, err := r.Bundle.Graph(image)
+		if err != nil {
+			return nil, err
+		}
+		for _, blob := range graph.Blobs {
+			if digest := blob.Digest.String(); !onlyPresent || r.Bundle.HasBlob(digest) {
+				paths = append(paths, artifact.BlobPath(digest))
+			}
+		}
+	}
+	return paths, nil
+}

@@ -1,0 +1,110 @@
+package runtimes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const (
+	containerdConfig  = "/etc/containerd/config.toml"
+	containerdDataDir = "/var/lib/containerd"
+)
+
+// ContainerdVersion asks a containerd binary for its version.
+func ContainerdVersion(ctx context.Context, h *site.Host, program string) (string, error) {
+	out, err := h.Conn.Run(ctx, host.Command{Args: []string{program, "--version"}})
+	if err != nil {
+		return "", err
+	}
+	if fields := strings.Fields(out.Text()); len(fields) > 2 {
+		return strings.TrimPrefix(fields[2], "v"), nil
+	}
+	return "", fmt.Errorf("%s --version printed %q, which has no version", program, out.Text())
+}
+
+func (r runtime) containerd(ctx context.Context, h *site.Host) (converge.Set, error) {
+	restart := []string{containerdUnit}
+	set := converge.Set{Part: state.PartRuntime, Units: []converge.Unit{{Name: containerdUnit}}}
+	program, version := Existing(h, "containerd"), r.Record.Decisions.RuntimeVersion
+	if program == "" {
+		program = programDir + "/containerd"
+		set.Dirs = []converge.Dir{{Path: r.Spec.Registry.ContainerdDataDir, Mode: 0o711}, {Path: "/opt/containerd", Mode: 0o711}}
+		set.Archives = []converge.Archive{{Key: "containerd", Source: r.Source(artifact.Containerd, h), Into: programDir, Restart: restart}}
+	} else {
+		var err error
+		if version, err = ContainerdVersion(ctx, h, program); err != nil {
+			return set, err
+		}
+		r.Notef("%s keeps the containerd %s that it has", h.Name, version)
+	}
+	if Existing(h, "runc") == "" {
+		set.Files = append(set.Files, r.Program(artifact.Runc, h, "/usr/local/sbin/runc"))
+	}
+	if needsUnit(h, containerdUnit) {
+		unit, err := unitFile(containerdUnit, program)
+		if err != nil {
+			return set, err
+		}
+		set.Files = append(set.Files, unit)
+	}
+	files, err := r.containerdFiles(ctx, h, kubeversion.CompareComponents(version, "2.0.0-0") >= 0)
+	set.Files = append(set.Files, files...)
+	return set, err
+}
+
+// containerdFiles returns the registries' files and then config.toml, which may hand settings over to them.
+func (r runtime) containerdFiles(ctx context.Context, h *site.Host, version2 bool) ([]converge.File, error) {
+	accesses, err := r.accesses()
+	if err != nil {
+		return nil, err
+	}
+	have, err := converge.Read(ctx, h.Conn, containerdConfig)
+	if err != nil {
+		return nil, err
+	}
+	want := containerdSettings{
+		Version2: version2, Pause: r.Image(needs.Pause), Accesses: accesses, Nvidia: r.Spec.Kubernetes.NvidiaRuntime,
+		Socket: strings.TrimPrefix(Socket(r.Site), "unix://"),
+	}
+	if dir := r.Spec.Registry.ContainerdDataDir; dir != containerdDataDir {
+		want.DataDir = dir
+	}
+	config, err := want.apply(have[containerdConfig])
+	if err != nil && h.Facts.State.Owns(containerdConfig) {
+		config, err = want.apply(nil)
+	}
+	if err != nil {
+		return nil, engine.Explain(fmt.Errorf("%s: %w", containerdConfig, err), nil, "correct the file or move it away")
+	}
+
+	endpoints := r.endpoints(accesses)
+	names := slices.Concat(slices.Collect(maps.Keys(endpoints)), slices.Collect(maps.Keys(config.Inherited)))
+	slices.Sort(names)
+	names = slices.Compact(names)
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i] = config.HostsDir + "/" + name + "/hosts.toml"
+	}
+	if have, err = converge.Read(ctx, h.Conn, paths...); err != nil {
+		return nil, err
+	}
+	files := certificateFiles(accesses)
+	for i, name := range names {
+		theirs := cmp.Or(string(have[paths[i]]), renderEndpoints(config.Inherited[name]))
+		files = append(files, converge.File{Path: paths[i], Content: []byte(mergeHosts(theirs, endpoints[name]))})
+	}
+	return append(files, converge.File{Path: containerdConfig, Content: config.Text, Mode: 0o600, Why: config.Why, Restart: []string{containerdUnit}}), nil
+}

@@ -1,0 +1,181 @@
+package runtimes
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const (
+	dockerConfig  = "/etc/docker/daemon.json"
+	dockerDataDir = "/var/lib/docker"
+	nvidiaRuntime = "/usr/bin/nvidia-container-runtime"
+	// Docker's daemon keeps no logins: each client brings its own, and the kubelet's are in its folder.
+	kubeletDir = "/var/lib/kubelet"
+)
+
+func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error) {
+	restart := []string{dockerUnit}
+	set := converge.Set{Part: state.PartRuntime, Units: []converge.Unit{{Name: dockerUnit}}}
+	program := Existing(h, "dockerd")
+	if program == "" {
+		program = programDir + "/dockerd"
+		set.Dirs = []converge.Dir{{Path: r.Spec.Registry.DockerDataDir, Mode: 0o710}, {Path: "/etc/docker"}, {Path: "/opt/containerd", Mode: 0o711}}
+		archive := converge.Archive{Key: "docker", Source: r.Source(artifact.Docker, h), Into: programDir, Restart: restart}
+		if Existing(h, "containerd") != "" || h.Spec.IsNode() && !IsDocker(r.Site) { // That containerd and its runc stay.
+			archive.Only = []string{"docker", "dockerd", "docker-init", "docker-proxy"}
+		}
+		set.Archives = []converge.Archive{archive}
+	} else {
+		r.Notef("%s keeps the Docker that it has", h.Name)
+	}
+	if needsUnit(h, dockerUnit) {
+		unit, err := unitFile(dockerUnit, program)
+		if err != nil {
+			return set, err
+		}
+		set.Files = append(set.Files, unit)
+	}
+	accesses, err := r.accesses()
+	if err != nil {
+		return set, err
+	}
+	have, err := converge.Read(ctx, h.Conn, dockerConfig)
+	if err != nil {
+		return set, err
+	}
+	want := r.dockerSettings(accesses)
+	text, why, err := want.apply(have[dockerConfig])
+	if err != nil && h.Facts.State.Owns(dockerConfig) {
+		text, why, err = want.apply(nil)
+	}
+	if err != nil {
+		return set, engine.Explain(fmt.Errorf("%s: %w", dockerConfig, err), nil, "correct the file or move it away")
+	}
+	set.Files = append(set.Files, certificateFiles(accesses)...)
+	set.Files = append(set.Files, converge.File{Path: dockerConfig, Content: text, Why: why, Restart: restart})
+	if logins := dockerLogins(accesses); logins != nil && h.Spec.IsNode() {
+		set.Files = append(set.Files, converge.File{Path: kubeletDir + "/config.json", Content: logins, Mode: 0o600})
+	}
+	return set, nil
+}
+
+// dockerSettings is what Kubernetes needs of Docker's daemon.json.
+type dockerSettings struct {
+	Mirrors, Insecure []string
+	DataDir, BridgeIP string
+	Nvidia            bool
+}
+
+func (r runtime) dockerSettings(accesses map[string]access) dockerSettings {
+	file := r.Spec.Registry
+	s := dockerSettings{BridgeIP: file.BridgeIP, Nvidia: r.Spec.Kubernetes.NvidiaRuntime}
+	if file.DockerDataDir != dockerDataDir {
+		s.DataDir = file.DockerDataDir
+	}
+	if r.Registry.Kind == site.Embedded {
+		s.Mirrors = []string{"https://" + r.hubMirror()}
+	}
+	for name, remote := range file.RemoteMirrors {
+		if name == imageref.DockerHub {
+			s.Mirrors = append(s.Mirrors, withScheme(remote.Endpoint))
+		} else {
+			r.Notef("registry.remoteMirrors for %s has no effect: Docker mirrors only Docker Hub", name)
+		}
+	}
+	for _, mirror := range file.RegistryMirrors {
+		s.Mirrors = append(s.Mirrors, withScheme(mirror))
+	}
+	for _, name := range file.InsecureRegistries {
+		s.Insecure = append(s.Insecure, strings.TrimPrefix(strings.TrimPrefix(name, "http://"), "https://"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(accesses)) {
+		if a := accesses[name]; a.plainHTTP || a.skipVerify {
+			s.Insecure = append(s.Insecure, name)
+		}
+	}
+	return s
+}
+
+// apply sets the settings in a file and keeps all its others. A file that has them already comes back byte for byte.
+func (s dockerSettings) apply(old []byte) (text []byte, why string, err error) {
+	var parsed map[string]any
+	if strings.TrimSpace(string(old)) != "" {
+		if err := json.Unmarshal(old, &parsed); err != nil {
+			return nil, "", err
+		}
+	}
+	root := newTree(parsed)
+	const driver = "native.cgroupdriver="
+	root.setList("exec-opts", slices.DeleteFunc(root.list("exec-opts"), func(option string) bool {
+		return strings.HasPrefix(option, driver) && option != driver+"systemd"
+	}))
+	root.include("exec-opts", driver+"systemd")
+	root.include("registry-mirrors", s.Mirrors...)
+	root.include("insecure-registries", s.Insecure...)
+	if parsed == nil { // Docker would otherwise never trim a log.
+		root.set("log-opts", map[string]any{"max-size": "5m", "max-file": "3"})
+	}
+	if s.DataDir != "" {
+		root.set("data-root", s.DataDir)
+	}
+	if s.BridgeIP != "" {
+		root.set("bip", s.BridgeIP)
+	}
+	if s.Nvidia {
+		root.at("runtimes", "nvidia").set("path", nvidiaRuntime)
+	}
+	if len(*root.changes) == 0 {
+		return old, "", nil
+	}
+	text, err = json.MarshalIndent(root.node, "", "  ")
+	return append(text, '\n'), root.why(old), err
+}
+
+// dockerLogins returns a Docker client's config.json, or nil if no registry needs a login.
+func dockerLogins(accesses map[string]access) []byte {
+	type login struct {
+		Auth string `json:"auth"`
+	}
+	logins := map[string]login{}
+	for name, a := range accesses {
+		if name == imageref.DockerHub {
+			name = "https://index.docker.io/v1/"
+		}
+		if a.username != "" {
+			logins[name] = login{base64.StdEncoding.EncodeToString([]byte(a.username + ":" + a.password))}
+		}
+	}
+	if len(logins) == 0 {
+		return nil
+	}
+	text, _ := json.Marshal(map[string]map[string]login{"auths": logins}) // Strings always can be.
+	return text
+}
+
+func (r runtime) criDockerd(_ context.Context, h *site.Host) (converge.Set, error) {
+	const program = programDir + "/cri-dockerd"
+	unit, err := unitFile(criDockerUnit, program,
+		"--container-runtime-endpoint="+Socket(r.Site), "--network-plugin=cni", "--pod-infra-container-image="+r.Image(needs.Pause))
+	return converge.Set{
+		Part: state.PartRuntime,
+		Dirs: []converge.Dir{{Path: "/var/lib/cri-dockerd"}},
+		Archives: []converge.Archive{{
+			Key: "cri-dockerd", Source: r.Source(artifact.CRIDockerd, h), Into: programDir, Only: []string{"cri-dockerd"}, Restart: unit.Restart,
+		}},
+		Files: []converge.File{unit},
+		Units: []converge.Unit{{Name: criDockerUnit}},
+	}, err
+}

@@ -1,0 +1,106 @@
+package runtimes
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Pull returns the observer that has a node pull the images it needs to join.
+// A registry that it cannot reach or trust shows here, not as a pod that never starts.
+func Pull(s *site.Site) site.Observer {
+	r := runtime{s}
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		r.noteMirrors()
+		if h.Joined() { // From then on, images are the kubelet's to fetch and to discard.
+			return nil, nil
+		}
+		present := r.presentImages(ctx, h)
+		var images, names []string
+		for _, role := range r.rolesOf(h) {
+			image := r.Image(role)
+			if ref, err := imageref.Parse(image); err == nil && !slices.Contains(present, image) {
+				images, names = append(images, image), append(names, ref.Base())
+			}
+		}
+		if len(images) == 0 {
+			return nil, nil
+		}
+		return engine.Do("pull "+strings.Join(names, ", "), func(ctx context.Context) error { return r.pull(ctx, h, images) }), nil
+	}
+}
+
+func (r runtime) noteMirrors() {
+	own := r.Registry.Destination.Naming.Registry
+	switch {
+	case IsDocker(r.Site) && r.Registry.Kind == site.Embedded:
+		r.Notef("Docker mirrors only Docker Hub: your pods must name other registries' images as %s/NAMESPACE/NAME", own)
+	case IsDocker(r.Site) || !r.mirrorsSources():
+		r.Notef("%s cannot stand in for the images' original registries: your pods must use the names that the images have there", own)
+	}
+}
+
+func (r runtime) rolesOf(h *site.Host) []needs.Role {
+	roles := []needs.Role{needs.Pause}
+	if !r.Spec.Kubernetes.DisableKubeProxy {
+		roles = append(roles, needs.KubeProxy)
+	}
+	if !h.IsControlPlane() {
+		if r.Balancer() == site.HAProxy {
+			roles = append(roles, needs.HAProxy)
+		}
+		return roles
+	}
+	roles = append(roles, needs.APIServer, needs.ControllerManager, needs.Scheduler)
+	if r.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+		roles = append(roles, needs.Etcd)
+	}
+	if r.Balancer() == site.KubeVIP {
+		roles = append(roles, needs.KubeVIP)
+	}
+	return roles
+}
+
+// presentImages returns the images that a host has. If its runtime does not run yet, all are still to be pulled.
+func (r runtime) presentImages(ctx context.Context, h *site.Host) []string {
+	if IsDocker(r.Site) {
+		out, _ := h.Conn.Run(ctx, host.Command{Args: []string{"docker", "images", "--format", "{{.Repository}}:{{.Tag}}"}})
+		return strings.Fields(out.Text())
+	}
+	out, _ := h.Conn.Run(ctx, host.Command{Args: []string{Crictl, "images", "--output", "json"}})
+	var list struct{ Images []struct{ RepoTags []string } }
+	var present []string
+	if json.Unmarshal(out.Stdout, &list) == nil {
+		for _, image := range list.Images {
+			present = append(present, image.RepoTags...)
+		}
+	}
+	return present
+}
+
+func (r runtime) pull(ctx context.Context, h *site.Host, images []string) error {
+	command := []string{Crictl, "--timeout", "20m", "pull"}
+	if IsDocker(r.Site) {
+		command = []string{"docker", "--config", kubeletDir, "pull", "--quiet"}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(3)
+	for _, image := range images {
+		group.Go(func() error {
+			_, err := h.Conn.Run(ctx, host.Command{Args: append(slices.Clone(command), image), Timeout: 20 * time.Minute})
+			return err
+		})
+	}
+	return engine.Explain(group.Wait(), nil,
+		"make sure that this host resolves, reaches and trusts "+r.Registry.Address()+", then run the same command again")
+}

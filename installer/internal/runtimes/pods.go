@@ -1,0 +1,93 @@
+package runtimes
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// Containers acts on the containers that the kubelet made on one host, and on no others.
+type Containers struct {
+	Run    systemd.Runner
+	Docker bool
+}
+
+func (c Containers) ids(ctx context.Context, args ...string) ([]string, error) {
+	out, err := c.Run(ctx, host.Command{Args: args, Timeout: time.Minute})
+	return strings.Fields(out.Text()), err
+}
+
+// named returns the containers with a name in their pod, the newest first.
+func (c Containers) named(ctx context.Context, name string, stoppedToo bool) ([]string, error) {
+	args := []string{Crictl, "ps", "--quiet", "--label", "io.kubernetes.container.name=" + name, "--label", "io.kubernetes.pod.namespace=kube-system"}
+	if c.Docker {
+		args = []string{"docker", "ps", "--quiet", "--filter", "label=io.kubernetes.container.name=" + name, "--filter", "label=io.kubernetes.pod.namespace=kube-system"}
+	}
+	if stoppedToo {
+		args = append(args, "--all")
+	}
+	return c.ids(ctx, args...)
+}
+
+func (c Containers) program() string {
+	if c.Docker {
+		return "docker"
+	}
+	return Crictl
+}
+
+// Log returns the last lines of the newest system container with this name, or none.
+func (c Containers) Log(ctx context.Context, name string) []string {
+	ids, _ := c.named(ctx, name, true)
+	if len(ids) == 0 {
+		return nil
+	}
+	out, _ := c.Run(ctx, host.Command{Args: []string{c.program(), "logs", "--tail", "100", ids[0]}, Timeout: time.Minute})
+	return strings.FieldsFunc(string(out.Stdout)+string(out.Stderr), func(r rune) bool { return r == '\n' })
+}
+
+// Running reports whether a system container with this name runs.
+func (c Containers) Running(ctx context.Context, name string) bool {
+	ids, _ := c.named(ctx, name, false)
+	return len(ids) > 0
+}
+
+// Restart stops the system containers with this name, which the kubelet then starts again.
+func (c Containers) Restart(ctx context.Context, name string) error {
+	ids, err := c.named(ctx, name, false)
+	if err == nil && len(ids) > 0 {
+		_, err = c.Run(ctx, host.Command{Args: append([]string{c.program(), "stop", "-t", "10"}, ids...)})
+	}
+	return err
+}
+
+// RemoveAll removes every pod. The kubelet must have been stopped.
+func (c Containers) RemoveAll(ctx context.Context) error {
+	if c.Docker {
+		ids, err := c.ids(ctx, "docker", "ps", "--all", "--quiet", "--filter", "label=io.kubernetes.pod.uid")
+		if err == nil && len(ids) > 0 {
+			_, err = c.Run(ctx, host.Command{Args: append([]string{"docker", "rm", "--force", "--volumes"}, ids...)})
+		}
+		return err
+	}
+	// A pod whose network plugin needs the API cannot be removed cleanly once that is gone, but its containers are stopped.
+	_, removeErr := c.Run(ctx, host.Command{Args: []string{Crictl, "rmp", "--all", "--force"}})
+	if removeErr == nil {
+		return nil
+	}
+	out, err := c.Run(ctx, host.Command{Args: []string{Crictl, "ps", "--output", "json"}})
+	var running struct{ Containers []struct{} }
+	if err != nil || json.Unmarshal(out.Stdout, &running) != nil || len(running.Containers) > 0 {
+		return removeErr
+	}
+	// Their sandboxes are then ended directly.
+	ids, err := c.ids(ctx, "ctr", "--namespace", "k8s.io", "tasks", "list", "--quiet")
+	if err == nil && len(ids) > 0 {
+		_, err = c.Run(ctx, host.Command{Args: append([]string{"ctr", "--namespace", "k8s.io", "tasks", "delete", "--force"}, ids...)})
+	}
+	return err
+}

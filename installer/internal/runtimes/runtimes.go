@@ -1,0 +1,118 @@
+// Package runtimes installs containerd or Docker, or brings one that a host
+// already has in line, and has it pull the cluster's own images.
+package runtimes
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"strings"
+	"text/template"
+	"time"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const (
+	containerdUnit = "containerd.service"
+	dockerUnit     = "docker.service"
+	criDockerUnit  = "cri-docker.service"
+	programDir     = "/usr/bin"
+	// Crictl is where crictl is installed.
+	Crictl = programDir + "/crictl"
+)
+
+//go:embed *.service
+var unitFiles embed.FS
+
+var units = template.Must(template.ParseFS(unitFiles, "*.service"))
+
+// unitFile returns one of this package's units, which runs this command.
+func unitFile(name string, command ...string) (converge.File, error) {
+	var text strings.Builder
+	err := units.ExecuteTemplate(&text, name, systemd.CommandLine(command...))
+	return converge.File{Path: site.UnitDir + "/" + name, Content: []byte(text.String()), Restart: []string{name}}, err
+}
+
+// needsUnit reports whether kkbundle must provide a unit, as the host has none of its own.
+func needsUnit(h *site.Host, name string) bool {
+	return !h.Facts.Units[name].Exists || h.Facts.State.Owns(site.UnitDir+"/"+name)
+}
+
+// Existing returns the path of a program that the host had before kkbundle came, or "".
+func Existing(h *site.Host, program string) string {
+	if path := h.Facts.Programs[program]; !h.Facts.State.Owns(path) {
+		return path
+	}
+	return ""
+}
+
+// IsDocker reports whether the cluster's runtime is Docker.
+func IsDocker(s *site.Site) bool { return s.Record.Decisions.Runtime == needs.RuntimeDocker }
+
+// Socket returns the CRI endpoint.
+func Socket(s *site.Site) string {
+	return "unix://" + strings.TrimPrefix(kubeadm.CRISocket(s.Cluster, s.Record.Decisions), "unix://")
+}
+
+// Observe returns the observer of a node's runtime.
+func Observe(s *site.Site) site.Observer {
+	r := runtime{s}
+	answersCRI := []string{Crictl, "--runtime-endpoint", Socket(s), "version"}
+	switch {
+	case !IsDocker(s):
+		return site.Sequence(site.Converge(r.crictl), answering(r.containerd, containerdUnit, answersCRI))
+	case s.Traits.Dockershim:
+		return site.Sequence(site.Converge(r.crictl), Docker(s))
+	}
+	return site.Sequence(site.Converge(r.crictl), Docker(s), answering(r.criDockerd, criDockerUnit, answersCRI))
+}
+
+// Docker returns the observer of Docker alone.
+func Docker(s *site.Site) site.Observer {
+	return answering(runtime{s}.docker, dockerUnit, []string{"docker", "version"})
+}
+
+type runtime struct{ *site.Site }
+
+func (r runtime) crictl(_ context.Context, h *site.Host) (converge.Set, error) {
+	return converge.Set{
+		Part:     state.PartRuntime,
+		Archives: []converge.Archive{{Key: "crictl", Source: r.Source(artifact.Crictl, h), Into: programDir, Only: []string{"crictl"}}},
+		Files: []converge.File{{
+			Path:    "/etc/crictl.yaml",
+			Content: fmt.Appendf(nil, "runtime-endpoint: %q\nimage-endpoint: %[1]q\ntimeout: 30\n", Socket(r.Site)),
+		}},
+	}, nil
+}
+
+// answering converges a daemon, and takes only its own answer as proof that it works.
+func answering(desire func(context.Context, *site.Host) (converge.Set, error), unit string, question []string) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		ask := func(ctx context.Context) error {
+			_, err := h.Conn.Run(ctx, host.Command{Args: question, Timeout: time.Minute})
+			return err
+		}
+		work, err := site.Converge(desire)(ctx, h)
+		if err != nil || len(work) == 0 && ask(ctx) == nil {
+			return nil, err
+		}
+		if len(work) == 0 {
+			work.Add("restart "+unit+", which does not answer", func(ctx context.Context) error {
+				return converge.ExplainUnit(ctx, h.Conn, unit, systemd.Control(ctx, h.Conn.Run, "restart", unit))
+			})
+		}
+		work.Add("wait for "+unit+" to answer", func(ctx context.Context) error {
+			return converge.ExplainUnit(ctx, h.Conn, unit, engine.Until(ctx, 30*time.Second, time.Second, func() error { return ask(ctx) }))
+		})
+		return work, nil
+	}
+}

@@ -1,0 +1,65 @@
+package site
+
+import (
+	"net"
+	"net/netip"
+
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// RegistryKind says who runs the cluster's registry.
+type RegistryKind int
+
+// The kinds of registry.
+const (
+	Embedded RegistryKind = iota // kkbundle's own, as a service
+	Harbor                       // installed from the bundle
+	Existing                     // the site's
+)
+
+// Registry is where the cluster pulls its images from.
+type Registry struct {
+	Kind RegistryKind
+	// Hosts run it. An existing registry has none.
+	Hosts []*Host
+	// Destination has its name, its CA and the credential for pushing.
+	Destination registry.Destination
+}
+
+// Address is the registry's host, with a port if its name has one.
+func (r Registry) Address() string { return r.Destination.Naming.Host() }
+
+// HostPort returns the registry's host and its port, which is 443 unless its name says otherwise.
+func (r Registry) HostPort() (name, port string) {
+	name, port, err := net.SplitHostPort(r.Address())
+	if err != nil {
+		return r.Address(), "443"
+	}
+	return name, port
+}
+
+// DNSNames are the names that must resolve to the hosts that run the registry.
+func (r Registry) DNSNames() []string {
+	var names []string
+	if name, _ := r.HostPort(); r.Kind != Existing {
+		if _, err := netip.ParseAddr(name); err != nil {
+			names = append(names, name)
+		}
+	}
+	if r.Kind == Embedded {
+		names = append(names, registry.HubMirrorName)
+	}
+	return names
+}
+
+// Image returns the name under which the cluster pulls the image with a role, or "" if the bundle has none.
+func (s *Site) Image(role needs.Role) string {
+	image, ok := s.Selection.Image(role)
+	if !ok {
+		return ""
+	}
+	// Every image's target was worked out without an error before the first step.
+	target, _ := s.Registry.Destination.Naming.Target(image.Reference)
+	return target
+}

@@ -1,0 +1,226 @@
+// Package site is what every step works from: the Cluster file, the bundle,
+// the connected hosts with their facts, and what has been decided.
+package site
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Folders and programs on hosts. They are KubeKey's, on which its users' scripts rely.
+const (
+	BinDir     = "/usr/local/bin"
+	UnitDir    = "/etc/systemd/system"
+	ScriptDir  = BinDir + "/kube-scripts"
+	KubeDir    = "/etc/kubernetes"
+	StaticPods = KubeDir + "/manifests"
+	// Self is kkbundle's own copy on each host, which its services and timers run.
+	Self = BinDir + "/kkbundle"
+	// ConfigDir holds the settings of those services and timers.
+	ConfigDir = "/etc/kkbundle"
+)
+
+// Site is one cluster during one run.
+type Site struct {
+	Cluster *manifest.Cluster
+	Spec    *manifest.ClusterSpec
+	// Bundle and Selection are nil in operations that need no bundle.
+	Bundle    *artifact.Bundle
+	Selection *needs.Selection
+	// Hosts are those of the file that have a role and could be reached.
+	Hosts []*Host
+	// Record is what the hosts have recorded, or will.
+	Record   state.Cluster
+	Traits   kubeversion.Traits
+	Registry Registry
+	// Lead is the control plane from which the cluster is driven: one whose API server works, if any does.
+	Lead *Host
+
+	up    atomic.Bool
+	mu    sync.Mutex
+	notes []string
+}
+
+// Host is one connected machine.
+type Host struct {
+	// Name is the node name.
+	Name  string
+	Spec  *manifest.Host
+	Conn  *host.Conn
+	Facts *facts.Facts
+	// IPs are its one or two addresses inside the cluster.
+	IPs []netip.Addr
+
+	// Skew is how far its clock is ahead of the operator's.
+	Skew time.Duration
+
+	joined atomic.Bool
+}
+
+// Now returns the time by the host's clock.
+func (h *Host) Now() time.Time { return time.Now().Add(h.Skew) }
+
+// IP is the host's first address inside the cluster.
+func (h *Host) IP() netip.Addr { return h.IPs[0] }
+
+// IsControlPlane reports whether the host runs an API server.
+func (h *Host) IsControlPlane() bool { return h.Spec.HasRole(manifest.RoleControlPlane) }
+
+// API is the API server on the host, which must be a control plane.
+func (h *Host) API() kubeapi.Client { return kubeapi.Client{Conn: h.Conn, Address: h.IP()} }
+
+// Joined reports whether the host has been seen to be a whole node, in this run or an earlier one.
+func (h *Host) Joined() bool { return h.joined.Load() || h.Facts.State.Membership == state.Joined }
+
+// RecordJoined records that the host is a whole node.
+func (h *Host) RecordJoined(ctx context.Context) error {
+	err := state.Record(ctx, h.Conn, state.Entry{Membership: state.Joined})
+	h.joined.Store(err == nil)
+	return err
+}
+
+// Host returns the connected host with this node name, or nil.
+func (s *Site) Host(name string) *Host {
+	if i := slices.IndexFunc(s.Hosts, func(h *Host) bool { return h.Name == name }); i >= 0 {
+		return s.Hosts[i]
+	}
+	return nil
+}
+
+// With returns the connected hosts that have a role, in the order of its group.
+func (s *Site) With(role manifest.Role) []*Host {
+	var hosts []*Host
+	for _, spec := range s.Cluster.HostsWithRole(role) {
+		if h := s.Host(spec.NodeName()); h != nil {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}
+
+// ControlPlanes returns the hosts that run an API server.
+func (s *Site) ControlPlanes() []*Host { return s.With(manifest.RoleControlPlane) }
+
+// Workers returns the nodes that are not control planes.
+func (s *Site) Workers() []*Host {
+	return slices.DeleteFunc(s.With(manifest.RoleWorker), (*Host).IsControlPlane)
+}
+
+// Nodes returns the hosts that run a kubelet, control planes first.
+func (s *Site) Nodes() []*Host { return append(s.ControlPlanes(), s.Workers()...) }
+
+// EtcdHosts returns the hosts on which kkbundle runs etcd as a service.
+func (s *Site) EtcdHosts() []*Host {
+	if s.Record.Decisions.EtcdType != needs.EtcdKubeKey {
+		return nil
+	}
+	return s.With(manifest.RoleEtcd)
+}
+
+// Up reports whether the lead's API server has been seen to work. Until then, a
+// step that would ask it plans all of its work.
+func (s *Site) Up() bool { return s.up.Load() }
+
+// SetUp records that the lead's API server works.
+func (s *Site) SetUp() { s.up.Store(true) }
+
+// API is the lead's API server.
+func (s *Site) API() kubeapi.Client { return s.Lead.API() }
+
+// Notef adds a remark to the plan, unless it is there already.
+func (s *Site) Notef(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if note := fmt.Sprintf(format, args...); !slices.Contains(s.notes, note) {
+		s.notes = append(s.notes, note)
+	}
+}
+
+// Notes returns the remarks so far.
+func (s *Site) Notes() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.notes)
+}
+
+// Names returns the hosts' node names.
+func Names(hosts []*Host) []string {
+	names := make([]string, len(hosts))
+	for i, h := range hosts {
+		names[i] = h.Name
+	}
+	return names
+}
+
+// Observer returns a step's work on a host.
+type Observer func(context.Context, *Host) (engine.Work, error)
+
+// Step completes step with its hosts and its way to observe.
+func (s *Site) Step(step engine.Step, hosts []*Host, observe Observer) engine.Step {
+	step.Hosts = Names(hosts)
+	step.Observe = func(ctx context.Context, name string) (engine.Work, error) { return observe(ctx, s.Host(name)) }
+	return step
+}
+
+// Converge returns the observer that brings each host to the set that desire gives for it.
+func Converge(desire func(context.Context, *Host) (converge.Set, error)) Observer {
+	return func(ctx context.Context, h *Host) (engine.Work, error) {
+		set, err := desire(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		return converge.Observe(ctx, h.Conn, set)
+	}
+}
+
+// Sequence returns the observer whose work is that of each of these in turn.
+func Sequence(observers ...Observer) Observer {
+	return func(ctx context.Context, h *Host) (engine.Work, error) {
+		var all engine.Work
+		for _, observe := range observers {
+			work, err := observe(ctx, h)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, work...)
+		}
+		return all, nil
+	}
+}
+
+// Source returns a component's file for a host's architecture, or nil if the
+// bundle lacks it. Preflight has made sure of those that the cluster needs.
+func (s *Site) Source(component artifact.Component, h *Host) *converge.Source {
+	file, ok := s.Selection.File(component, h.Facts.Arch)
+	if !ok {
+		return nil
+	}
+	return &converge.Source{
+		Name:    fmt.Sprintf("%s %s", component, file.Version),
+		Entries: []string{file.Path},
+		SHA256:  file.SHA256,
+		Open:    func() (io.ReadCloser, error) { return s.Bundle.Open(file.Path) },
+	}
+}
+
+// Program returns the file that installs a component's bare binary at a path.
+func (s *Site) Program(component artifact.Component, h *Host, path string, restart ...string) converge.File {
+	return converge.File{Path: path, Mode: 0o755, Source: s.Source(component, h), Restart: restart}
+}

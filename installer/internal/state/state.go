@@ -1,0 +1,123 @@
+// Package state is the record that each host keeps of what kkbundle owns there
+// and of what was decided for its cluster. It is written before each change, so
+// that any later run, from any machine, can finish or undo that change.
+//
+// It says whose a thing is, never whether the thing works: that is observed.
+package state
+
+import (
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Version is the format that this release writes, and the newest that it reads.
+const Version = 1
+
+// State is the content of state.json.
+type State struct {
+	Version int      `json:"version"`
+	Cluster *Cluster `json:"cluster,omitempty"`
+	// Before describes the host when it was claimed.
+	Before Before `json:"before,omitzero"`
+	// Membership is how far kubeadm has come on this host.
+	Membership Membership `json:"membership,omitempty"`
+
+	Files    map[string]File    `json:"files,omitempty"`
+	Dirs     map[string]Dir     `json:"dirs,omitempty"`
+	Archives map[string]Archive `json:"archives,omitempty"`
+	Units    map[string]Unit    `json:"units,omitempty"`
+	// Undo holds, by subject, the command that reverses a change that is not a file.
+	Undo map[string][]string `json:"undo,omitempty"`
+	// Done holds a hash of each action whose effect cannot be observed, such as a hook, once it has run.
+	Done map[string]string `json:"done,omitempty"`
+}
+
+// Cluster is what all hosts of a cluster record alike. The first install decides it.
+type Cluster struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Founder is the control plane on which kubeadm init runs.
+	Founder string `json:"founder,omitempty"`
+	// EtcdFounders are the hosts that started kkbundle's own etcd. Any other joins it later.
+	EtcdFounders []string `json:"etcdFounders,omitempty"`
+	// Settled is unset while only the registry or packages were installed, and then so is all below.
+	Settled   bool            `json:"settled,omitempty"`
+	Decisions needs.Decisions `json:"decisions,omitzero"`
+	Registry  string          `json:"registry,omitempty"`
+	Endpoint  string          `json:"endpoint,omitempty"`
+	// Hardened narrows what the control plane and the kubelets expose.
+	Hardened bool `json:"hardened,omitempty"`
+}
+
+// Before is what a host had before kkbundle changed it, and so is not ours to remove.
+type Before struct {
+	Hostname string   `json:"hostname,omitempty"`
+	Links    []string `json:"links,omitempty"`
+	// Chains are firewall chains, as "iptables/nat/NAME".
+	Chains []string `json:"chains,omitempty"`
+}
+
+// Membership is how far kubeadm has come on a host.
+type Membership string
+
+const (
+	// Joining is recorded before kubeadm starts: what it leaves on the host is ours.
+	Joining Membership = "joining"
+	// Joined is recorded once the cluster has shown the host as a whole node.
+	Joined Membership = "joined"
+)
+
+// Part is the part of an installation that a file, folder or unit belongs to.
+type Part string
+
+// The parts.
+const (
+	PartSystem     Part = "system"
+	PartRuntime    Part = "runtime"
+	PartRegistry   Part = "registry"
+	PartEtcd       Part = "etcd"
+	PartKubernetes Part = "kubernetes"
+	PartNetwork    Part = "network"
+)
+
+// File is a file or link that kkbundle wrote.
+type File struct {
+	Part Part `json:"part"`
+	// Backup is where the file that was there before is kept.
+	Backup string `json:"backup,omitempty"`
+	// Shared marks a file that others edit too: only our lines are ever taken out of it.
+	Shared bool `json:"shared,omitempty"`
+}
+
+// Dir is a folder that kkbundle made, or whose content it owns.
+type Dir struct {
+	Part Part `json:"part"`
+	// Tree means that what appears in it is ours too. Otherwise it is only removed when empty.
+	Tree bool `json:"tree,omitempty"`
+	// Precious marks data that outlives the cluster unless the user says otherwise.
+	Precious bool `json:"precious,omitempty"`
+	// Existed means that the folder was there before, holding the files and folders of Foreign.
+	Existed bool     `json:"existed,omitempty"`
+	Foreign []string `json:"foreign,omitempty"`
+}
+
+// Archive is an archive that was unpacked whole.
+type Archive struct {
+	SHA256 string `json:"sha256"`
+	// Files maps the path of each unpacked file to its SHA-256.
+	Files map[string]string `json:"files"`
+}
+
+// Unit is a systemd unit that kkbundle starts or configures.
+type Unit struct {
+	Part       Part `json:"part"`
+	WasEnabled bool `json:"wasEnabled,omitempty"`
+	WasActive  bool `json:"wasActive,omitempty"`
+	// Stale means that one of its files changed and it has not been restarted since.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// Owns reports whether kkbundle wrote the file or claimed the folder.
+func (s *State) Owns(path string) bool {
+	_, file := s.Files[path]
+	return file || s.Dirs[path].Tree
+}

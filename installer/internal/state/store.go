@@ -1,0 +1,71 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+)
+
+// Store is the folder that holds a host's state and its backups.
+type Store string
+
+// OnHost is the store of every host.
+const OnHost Store = "/var/lib/kkbundle"
+
+// The run's lock keeps other processes out; this orders the calls of one agent.
+var updating sync.Mutex
+
+func (s Store) file() string { return filepath.Join(string(s), "state.json") }
+
+// Backups is the folder below which replaced files are kept, each under its own path.
+func (s Store) Backups() string { return filepath.Join(string(s), "backup") }
+
+// Load reads the state. A host that has none gets an empty one.
+func (s Store) Load() (*State, error) {
+	st := &State{
+		Version: Version, Files: map[string]File{}, Dirs: map[string]Dir{}, Archives: map[string]Archive{},
+		Units: map[string]Unit{}, Undo: map[string][]string{}, Done: map[string]string{},
+	}
+	data, err := os.ReadFile(s.file())
+	if errors.Is(err, fs.ErrNotExist) {
+		return st, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var format struct{ Version int }
+	if json.Unmarshal(data, &format) == nil && format.Version > Version {
+		return nil, fmt.Errorf("%s has format %d and this kkbundle reads up to %d: use the release that last changed this cluster, or a newer one",
+			s.file(), format.Version, Version)
+	}
+	if err := json.Unmarshal(data, st); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w): restore it from a backup of the host", s.file(), err)
+	}
+	return st, nil
+}
+
+// Update changes the state and writes it durably.
+func (s Store) Update(change func(*State) error) error {
+	updating.Lock()
+	defer updating.Unlock()
+	st, err := s.Load()
+	if err != nil {
+		return err
+	}
+	if err := change(st); err != nil {
+		return err
+	}
+	data, err := json.MarshalIndent(st, "", " ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(string(s), 0o755); err != nil {
+		return err
+	}
+	return atomicfile.Write(s.file(), append(data, '\n'), 0o600)
+}

@@ -1,0 +1,123 @@
+// Package teardown takes back from a host what kkbundle installed there, and only that.
+package teardown
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/netsetup"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// Teardown removes a cluster from hosts. It works from what each has recorded, so the Cluster file may have changed since.
+type Teardown struct {
+	*site.Site
+	// All also removes the data that otherwise stays: the registry's.
+	All bool
+}
+
+// Pods observes that a host runs no kubelet and no pod.
+func (t Teardown) Pods(_ context.Context, h *site.Host) (engine.Work, error) {
+	st := h.Facts.State
+	if _, installed := st.Units["kubelet.service"]; !installed || st.Membership == "" {
+		return nil, nil
+	}
+	return engine.Do("stop the kubelet and remove all pods", func(ctx context.Context) error {
+		if err := converge.Stop(ctx, h.Conn, state.PartKubernetes); err != nil {
+			return err
+		}
+		docker := runtimes.IsDocker(t.Site)
+		unit := "containerd.service"
+		if docker {
+			unit = "docker.service"
+		}
+		// Containers outlive their daemon, and only it can end them properly.
+		if err := systemd.Control(ctx, h.Conn.Run, "start", unit); err != nil {
+			t.Notef("%s: %s does not start, so its pods may run until the host restarts", h.Name, unit)
+			return nil //nolint:nilerr // A broken runtime is a common reason to delete.
+		}
+		return runtimes.Containers{Run: h.Conn.Run, Docker: docker}.RemoveAll(ctx)
+	}), nil
+}
+
+// Rest observes that nothing else of the cluster is left on a host. Its record goes last, so an interrupted run can be repeated.
+func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ error) {
+	st := h.Facts.State
+	if st.Cluster == nil {
+		return nil, nil
+	}
+	for _, part := range []state.Part{state.PartKubernetes, state.PartNetwork, state.PartEtcd, state.PartRegistry, state.PartRuntime} {
+		t.remove(&work, h, part)
+	}
+	if _, ownDocker := st.Archives["docker"]; st.Membership != "" || ownDocker {
+		work.Add("remove the cluster's links, routes and firewall chains", func(ctx context.Context) error {
+			_, err := netsetup.CleanProc.Call(ctx, h.Conn, netsetup.Cleanup{Before: st.Before, Docker: ownDocker, Pods: t.Spec.Network.PodCIDRs()})
+			return err
+		})
+	}
+	for _, subject := range slices.Sorted(maps.Keys(st.Undo)) {
+		work.Add("undo "+subject, func(ctx context.Context) error {
+			if _, err := h.Conn.Run(ctx, host.Command{Args: st.Undo[subject]}); errors.Is(err, host.ErrDisconnected) {
+				return err
+			} else if err != nil { // The administrator may have undone it, or removed the program.
+				t.Notef("%s: could not undo %s: %v", h.Name, subject, err)
+			}
+			return nil
+		})
+	}
+	work.Add("restore the host's name, /etc/hosts and other settings (packages stay)", func(ctx context.Context) error {
+		if err := osconfig.Undo(ctx, h); err != nil {
+			return err
+		}
+		if err := converge.Remove(ctx, h.Conn, converge.Removal{Part: state.PartSystem}); err != nil {
+			return err
+		}
+		_, err := forgetProc.Call(ctx, h.Conn, struct{}{})
+		return err
+	})
+	return work, nil
+}
+
+// remove adds the removal of a part, if the host has any of it.
+func (t Teardown) remove(work *engine.Work, h *site.Host, part state.Part) {
+	st := h.Facts.State
+	var trees []string
+	for _, path := range slices.Sorted(maps.Keys(st.Dirs)) {
+		if dir := st.Dirs[path]; dir.Part == part && dir.Precious && !t.All {
+			t.Notef("%s keeps %s; --all removes it too", h.Name, path)
+		} else if dir.Part == part && dir.Tree {
+			trees = append(trees, path)
+		}
+	}
+	hasFiles := slices.ContainsFunc(slices.Collect(maps.Values(st.Files)), func(f state.File) bool { return f.Part == part })
+	hasUnits := slices.ContainsFunc(slices.Collect(maps.Values(st.Units)), func(u state.Unit) bool { return u.Part == part })
+	if !hasFiles && !hasUnits && trees == nil {
+		return
+	}
+	what := "remove the " + string(part) + " services and files that kkbundle installed"
+	if trees != nil {
+		what += ", with the data in " + strings.Join(trees, ", ")
+	}
+	work.Add(what, func(ctx context.Context) error {
+		return converge.Remove(ctx, h.Conn, converge.Removal{Part: part, Precious: t.All})
+	})
+}
+
+var forgetProc = host.NewProc("teardown.forget", func(context.Context, struct{}, io.Reader) (struct{}, error) {
+	return struct{}{}, os.RemoveAll(string(state.OnHost))
+})
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{forgetProc}

@@ -1,0 +1,135 @@
+package installer
+
+import (
+	"context"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/hooks"
+	"kkbundle.dev/kkbundle/installer/internal/netsetup"
+	"kkbundle.dev/kkbundle/installer/internal/nodes"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/packages"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/teardown"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+type (
+	steps = []engine.Step
+	step  = engine.Step
+	names = []string
+)
+
+// installSteps is the whole install. Each host takes its steps in this order, and waits for other hosts only where a step says so.
+func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) {
+	s := r.site
+	seeding, err := r.registry(ctx, o.SkipPush)
+	if err != nil {
+		return nil, err
+	}
+	store, err := etcd.Load(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		kube    = control.New(s)
+		lead    = []*site.Host{s.Lead}
+		planes  = s.ControlPlanes()
+		others  = without(planes, s.Lead)
+		members = s.EtcdHosts()
+		joins   = names{"join-control-plane", "join"}
+		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
+	)
+	return slices.Concat(r.claim(), steps{
+		s.Step(step{Name: "pre-install"}, s.Hosts, hooks.Observe(s, "preInstall", s.Spec.System.PreInstall)),
+		s.Step(step{Name: "packages"}, s.Hosts, packages.Observe(s)),
+		s.Step(step{Name: "os"}, s.Hosts, osconfig.Observe(s)),
+	}, seeding, steps{
+		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
+		s.Step(step{Name: "etcd-start"}, members, store.Start),
+		s.Step(step{Name: "runtime"}, s.Nodes(), runtimes.Observe(s)),
+		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Programs), netsetup.ServiceRoute(s))),
+		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
+		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, store.Member),
+		s.Step(step{Name: "control-plane"}, planes, site.Sequence(site.Converge(store.Client), kube.Prepare)),
+		s.Step(step{Name: "init", Needs: names{"etcd"}}, lead, site.Sequence(kube.Init, kube.DNS, kube.Proxy)),
+		s.Step(step{Name: "join-control-plane", Needs: names{"init"}, Serial: true}, others, kube.Join),
+		s.Step(step{Name: "join", Needs: names{"init"}}, s.Workers(), kube.Join),
+		s.Step(step{Name: "endpoint"}, s.Nodes(), onceJoined(osconfig.Hosts(s))),
+		s.Step(step{Name: "labels"}, s.Nodes(), nodes.Observe(s)),
+		s.Step(step{Name: "kubeconfig"}, planes, site.Sequence(kube.Kubeconfigs, site.Converge(kube.RenewalTimer))),
+		s.Step(step{Name: "etcd-backup"}, members, site.Converge(store.BackupTimer)),
+		s.Step(step{Name: "token", After: joins}, lead, kube.Revoke),
+		s.Step(step{Name: "bridge", After: joins}, bridged, netsetup.Bridge(s)),
+		s.Step(step{Name: "check", After: names{"bridge"}}, s.Nodes(), health.Observe(s)),
+		s.Step(step{Name: "post-cluster-install", Needs: names{"init"}, After: names{"check"}}, s.Hosts,
+			hooks.Observe(s, "postClusterInstall", s.Spec.System.PostClusterInstall)),
+		s.Step(step{Name: "post-install", Needs: names{"init"}, After: names{"post-cluster-install"}}, s.Hosts,
+			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
+	}), nil
+}
+
+// registry returns the steps that run the registry, where that is kkbundle's to do, and seed it.
+func (r *run) registry(ctx context.Context, skipPush bool) (steps, error) {
+	s := r.site
+	service, err := registrysvc.Load(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	r.log.Hide(s.Registry.Destination.Password)
+	return steps{
+		s.Step(step{Name: "registry"}, only(s.Registry.Kind == site.Embedded, s.Registry.Hosts), site.Converge(service.Embedded)),
+		s.Step(step{Name: "push"}, only(!skipPush, registrysvc.Seeders(s)), service.Seed),
+	}, nil
+}
+
+func registrySteps(ctx context.Context, r *run) (steps, error) {
+	s := r.site
+	seeding, err := r.registry(ctx, false)
+	return slices.Concat(r.claim(), steps{s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s))}, seeding), err
+}
+
+// packageSteps claims no host: packages are never taken back, so there is nothing to record.
+func packageSteps(_ context.Context, r *run) (steps, error) {
+	return steps{r.site.Step(step{Name: "packages"}, r.site.Hosts, packages.Observe(r.site))}, nil
+}
+
+// deleteSteps takes the control planes last, so that the others' pods can leave properly and the record outlives them.
+func deleteSteps(r *run, all bool) steps {
+	s := r.site
+	t := teardown.Teardown{Site: s, All: all}
+	planes := s.ControlPlanes()
+	rest := without(s.Hosts, planes...)
+	return steps{
+		s.Step(step{Name: "pods"}, rest, t.Pods),
+		s.Step(step{Name: "control-plane", After: names{"pods"}}, planes, t.Pods),
+		s.Step(step{Name: "remove", After: names{"control-plane"}}, s.Hosts, t.Rest),
+	}
+}
+
+// onceJoined holds an observer back until its host has joined. Before that, an earlier step has the same work in its plan.
+func onceJoined(observe site.Observer) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		if !h.Joined() {
+			return nil, nil
+		}
+		return observe(ctx, h)
+	}
+}
+
+func only(condition bool, hosts []*site.Host) []*site.Host {
+	if !condition {
+		return nil
+	}
+	return hosts
+}
+
+func without(hosts []*site.Host, unwanted ...*site.Host) []*site.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h *site.Host) bool { return slices.Contains(unwanted, h) })
+}

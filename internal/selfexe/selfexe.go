@@ -1,0 +1,96 @@
+// Package selfexe finds the builds of kkbundle that can run on hosts: static Linux programs of this release.
+package selfexe
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"kkbundle.dev/kkbundle/internal/buildinfo"
+)
+
+// ReleaseMark is in every build of this release, because it is searched for here. It identifies
+// a program that this machine cannot run to ask.
+const ReleaseMark = "\x00kkbundle release " + buildinfo.Version + "\x00"
+
+var errNotLinux = errors.New("it is not a Linux program for amd64 or arm64")
+
+// Program is a static Linux build of this release.
+type Program struct {
+	Path, Arch string
+	Size       int64
+	SHA256     string
+}
+
+// Find returns the running executable if it suits the architecture, else the kkbundle-linux-ARCH beside it.
+func Find(executable, arch string) (Program, error) {
+	beside := "kkbundle-linux-" + arch
+	failure := fmt.Errorf("there is no %s beside this program", beside)
+	if executable == "" {
+		return Program{}, failure
+	}
+	for _, path := range []string{executable, filepath.Join(filepath.Dir(executable), beside)} {
+		program, err := Inspect(path, arch)
+		if err == nil {
+			return program, nil
+		}
+		if !errors.Is(err, fs.ErrNotExist) && (path != executable || !errors.Is(err, errNotLinux)) {
+			failure = fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return Program{}, failure
+}
+
+// Inspect accepts a static Linux build of this release, for wantArch unless that is empty.
+func Inspect(path, wantArch string) (Program, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return Program{}, err
+	}
+	defer f.Close()
+	program, err := elf.NewFile(f)
+	if err != nil || program.OSABI != elf.ELFOSABI_NONE && program.OSABI != elf.ELFOSABI_LINUX {
+		return Program{}, errNotLinux
+	}
+	arch := map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[program.Machine]
+	switch {
+	case arch == "":
+		return Program{}, errNotLinux
+	case wantArch != "" && arch != wantArch:
+		return Program{}, fmt.Errorf("%w: it is for %s", errNotLinux, arch)
+	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
+		return Program{}, errors.New("it is linked dynamically, and may not start on the hosts; build it with CGO_ENABLED=0")
+	}
+	mark, sum := &finder{needle: []byte(ReleaseMark)}, sha256.New()
+	size, err := io.Copy(io.MultiWriter(mark, sum), f)
+	if err != nil {
+		return Program{}, err
+	}
+	if !mark.found {
+		return Program{}, errors.New("it is not kkbundle " + buildinfo.Version)
+	}
+	return Program{Path: path, Arch: arch, Size: size, SHA256: hex.EncodeToString(sum.Sum(nil))}, nil
+}
+
+// finder notices a needle in what is written to it, also across writes.
+type finder struct {
+	needle, window []byte
+	found          bool
+}
+
+func (f *finder) Write(p []byte) (int, error) {
+	if !f.found {
+		f.window = append(f.window, p...)
+		f.found = bytes.Contains(f.window, f.needle)
+		f.window = append(f.window[:0], f.window[max(0, len(f.window)-len(f.needle)):]...)
+	}
+	return len(p), nil
+}
