@@ -300,8 +300,8 @@ func TestClusterThatCannotBeCoveredStopsTheBuild(t *testing.T) {
 	s.setCluster("")
 	s.Cluster.Spec.Hosts[0].Arch = "arm64"
 	s.publishAdditions()
-	if err := s.fail("kubelet", "arm64"); fault.KindOf(err) != fault.Unmet {
-		t.Errorf("exit code %d", fault.KindOf(err))
+	if code := s.fail("kubelet", "arm64"); code != fault.Unmet {
+		t.Errorf("exit code %d", code)
 	}
 }
 

@@ -58,7 +58,7 @@ func (b *builder) locateRepoChart(ctx context.Context, req chartRequest) (*item,
 	index = index.JoinPath("index.yaml")
 	pin := chartPin{Repo: fetch.Public(req.repo), Name: req.name, Wanted: req.version}
 	same := func(p chartPin) bool { return p.Repo == pin.Repo && p.Name == pin.Name && p.Wanted == pin.Wanted }
-	link := ""
+	var link string
 	if locked, ok := lookup(b.lock, &b.lock.Charts, same); ok {
 		pin, link = locked, locked.URL
 	} else {

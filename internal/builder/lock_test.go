@@ -81,8 +81,8 @@ func TestBadLocks(t *testing.T) {
 		strings.Repeat(" ", maxLockSize+1):                                       "limit",
 	} {
 		s.Lock = s.write("lock.json", content)
-		if err := s.fail("lock.json", want); fault.KindOf(err) != fault.Invalid {
-			t.Errorf("%.40q: exit code %d", content, fault.KindOf(err))
+		if code := s.fail("lock.json", want); code != fault.Invalid {
+			t.Errorf("%.40q: exit code %d", content, code)
 		}
 	}
 }

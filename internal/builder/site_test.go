@@ -13,6 +13,7 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/upstreamtest"
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/manifest"
 )
@@ -94,7 +95,7 @@ func (s *site) buildSum() string {
 }
 
 // fail expects a build to fail with all these texts, and to leave no trace of a bundle.
-func (s *site) fail(texts ...string) error {
+func (s *site) fail(texts ...string) fault.Kind {
 	s.t.Helper()
 	_ = os.Remove(s.Output)
 	_ = os.Remove(s.Output + ".sha256")
@@ -106,7 +107,7 @@ func (s *site) fail(texts ...string) error {
 	if left, _ := filepath.Glob(s.path("*bundle*.[gpt]*")); len(left) > 0 {
 		s.t.Errorf("it left %v", left)
 	}
-	return err
+	return fault.KindOf(err)
 }
 
 // downloads returns the GET requests since the last call that contain part.

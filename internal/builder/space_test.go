@@ -19,8 +19,8 @@ func TestFreeSpaceIsCheckedFirst(t *testing.T) {
 	s.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) {
 		w.Header().Set("Content-Length", fmt.Sprint(int64(1)<<55))
 	})
-	if err := s.fail("not enough space", "32.0 PiB"); fault.KindOf(err) != fault.Unmet || len(s.downloads("")) > 0 {
-		t.Errorf("exit code %d, or it began to download", fault.KindOf(err))
+	if code := s.fail("not enough space", "32.0 PiB"); code != fault.Unmet || len(s.downloads("")) > 0 {
+		t.Errorf("exit code %d, or it began to download", code)
 	}
 }
 

@@ -113,7 +113,7 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	path := s.cache.blobPath(src.SHA256)
 	f, err := os.Open(path)
 	if err != nil {
-		return Content{}, false, nil
+		return Content{}, false, nil //nolint:nilerr // What cannot be read is fetched again.
 	}
 	check := newChecker(f, src, hashed)
 	err = check.feed(sink)
@@ -121,8 +121,8 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	switch {
 	case err == nil:
 		touch(path)
-	case check.err != nil && check.err != io.EOF:
-		s.progress.Printf("%s: the cached copy is damaged (%v); fetching it again", src.Name, check.err)
+	case check.fault != nil:
+		s.progress.Printf("%s: the cached copy is damaged (%v); fetching it again", src.Name, check.fault)
 		_ = os.Remove(path)
 		return Content{}, false, nil
 	case !hashed:
@@ -143,7 +143,7 @@ func (s *Store) download(ctx context.Context, src Source, part *partial, sink Si
 	resumed = remote.offset > 0
 	check := newChecker(r, src, hashed)
 	err = check.feed(sink)
-	if err != nil && !hashed && (check.err == nil || check.err == io.EOF) {
+	if err != nil && !hashed && check.fault == nil {
 		err = fmt.Errorf("%w: %w", errSink, err)
 	}
 	return check.content(), resumed || remote.connections > 1, err

@@ -2,12 +2,8 @@ package fetch
 
 import (
 	"context"
-	"crypto/md5" // Harbor publishes nothing better.
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 )
 
@@ -163,88 +159,4 @@ func (s *stream) Close() {
 		_ = s.body.Close()
 		s.body = nil
 	}
-}
-
-// checker passes content through, and fails in place of io.EOF if it was not what its Source promised.
-type checker struct {
-	r           io.Reader
-	src         Source
-	sha256, md5 hash.Hash // nil if not wanted
-	size        int64
-	start       []byte
-	err         error
-}
-
-func newChecker(r io.Reader, src Source, hashed bool) *checker {
-	c := &checker{r: r, src: src}
-	if hashed {
-		c.sha256 = sha256.New()
-	}
-	if src.MD5 != "" {
-		c.md5 = md5.New()
-	}
-	return c
-}
-
-func (c *checker) Read(p []byte) (int, error) {
-	if c.err != nil {
-		return 0, c.err
-	}
-	n, err := c.r.Read(p)
-	c.size += int64(n)
-	c.start = append(c.start, p[:min(n, sniffLen-len(c.start))]...)
-	for _, h := range []hash.Hash{c.sha256, c.md5} {
-		if h != nil {
-			h.Write(p[:n])
-		}
-	}
-	switch {
-	case c.src.Size >= 0 && c.size > c.src.Size:
-		err = &MismatchError{"size", "larger", fmt.Sprint(c.src.Size)}
-	case err == io.EOF:
-		err = c.verdict()
-	}
-	failed := err != nil && err != io.EOF
-	if (failed || c.src.SHA256 == "") && (err != nil || len(c.start) == sniffLen) && c.src.url != "" && isWebPage(c.start) {
-		err, failed = ErrWebPage, true
-	}
-	c.err = err
-	if failed {
-		return 0, err // The last bytes are withheld, so that no reader takes the content for whole.
-	}
-	return n, err
-}
-
-func (c *checker) verdict() error {
-	if got := c.content().SHA256; c.src.SHA256 != "" && got != c.src.SHA256 {
-		return &MismatchError{"SHA-256", got, c.src.SHA256}
-	}
-	if c.md5 != nil {
-		if got := hex.EncodeToString(c.md5.Sum(nil)); got != c.src.MD5 {
-			return &MismatchError{"MD5", got, c.src.MD5}
-		}
-	}
-	if c.src.Size >= 0 && c.size != c.src.Size {
-		return &MismatchError{"size", fmt.Sprint(c.size), fmt.Sprint(c.src.Size)}
-	}
-	return io.EOF
-}
-
-func (c *checker) content() Content {
-	if c.sha256 == nil {
-		return Content{c.src.SHA256, c.size}
-	}
-	return Content{hex.EncodeToString(c.sha256.Sum(nil)), c.size}
-}
-
-// feed gives the content to a sink, and reads whatever the sink left, so that the check is always made.
-func (c *checker) feed(sink Sink) error {
-	err := sink(c)
-	if err == nil || c.sha256 != nil && c.src.SHA256 != "" { // A sink that failed may have choked on damage.
-		_, _ = io.Copy(io.Discard, c)
-	}
-	if c.err != nil && c.err != io.EOF {
-		return c.err // The cause, rather than what the sink made of it.
-	}
-	return err
 }
