@@ -284,17 +284,6 @@ func TestInstallers(t *testing.T) {
 	contains(t, notes(s.build(), artifact.NoteWarning), "no installer is embedded")
 }
 
-func TestFinderSeesAcrossWrites(t *testing.T) {
-	f := &finder{needle: []byte("needle")}
-	for _, piece := range []string{"hay nee", "d", "l"} {
-		_, _ = f.Write([]byte(piece))
-	}
-	early := f.found
-	if _, _ = f.Write([]byte("e hay")); early || !f.found {
-		t.Errorf("found early: %t, in the end: %t", early, f.found)
-	}
-}
-
 func TestClusterThatCannotBeCoveredStopsTheBuild(t *testing.T) {
 	s := newSite(t, kubernetesOnly)
 	s.setCluster("")

@@ -44,7 +44,7 @@ func (c *checker) Read(p []byte) (int, error) {
 			h.Write(p[:n])
 		}
 	}
-	c.ended = err == io.EOF //nolint:errorlint // A wrapped EOF is a broken connection.
+	c.ended = err == io.EOF // A wrapped EOF is a broken connection.
 	switch {
 	case c.src.Size >= 0 && c.size > c.src.Size:
 		c.fault = &MismatchError{"size", "larger", fmt.Sprint(c.src.Size)}

@@ -105,7 +105,7 @@ func isBadContent(err error) bool {
 	return mismatch || errors.Is(err, ErrWebPage) || errors.Is(err, errChanged)
 }
 
-// fromCache reports false if the cache lacks the content, or held it damaged and has now dropped it.
+// fromCache reports false, and perhaps why, if the content has to be fetched: it is absent, unreadable, or was damaged.
 func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, error) {
 	if src.SHA256 = s.cache.find(src); src.SHA256 == "" {
 		return Content{}, false, nil
@@ -113,7 +113,7 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	path := s.cache.blobPath(src.SHA256)
 	f, err := os.Open(path)
 	if err != nil {
-		return Content{}, false, nil //nolint:nilerr // What cannot be read is fetched again.
+		return Content{}, false, err
 	}
 	check := newChecker(f, src, hashed)
 	err = check.feed(sink)
@@ -124,7 +124,7 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 	case check.fault != nil:
 		s.progress.Printf("%s: the cached copy is damaged (%v); fetching it again", src.Name, check.fault)
 		_ = os.Remove(path)
-		return Content{}, false, nil
+		return Content{}, false, check.fault
 	case !hashed:
 		err = fmt.Errorf("%w: %w", errSink, err)
 	}
