@@ -128,12 +128,8 @@ func (d *document) check() error {
 		}
 		byPath[e.Path] = e
 	}
-	for name := range byPath {
-		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			if _, clash := byPath[dir]; clash {
-				return fmt.Errorf("%s is both a file and a folder", dir)
-			}
-		}
+	if err := checkFolders(byPath); err != nil {
+		return err
 	}
 	for _, f := range d.Files {
 		if e := byPath[f.Path]; e.Path == "" || e.Size != f.Size || e.SHA256 != f.SHA256 {
@@ -190,6 +186,18 @@ func checkPath(name string) error {
 		return fmt.Errorf("the path %q does not stay inside its folder", name)
 	case strings.ContainsFunc(name, unicode.IsControl):
 		return fmt.Errorf("the path %q has a control character", name)
+	}
+	return nil
+}
+
+// checkFolders refuses a set of paths that cannot all be unpacked.
+func checkFolders[T any](byPath map[string]T) error {
+	for name := range byPath {
+		for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
+			if _, clash := byPath[dir]; clash {
+				return fmt.Errorf("%s is both a file and a folder", dir)
+			}
+		}
 	}
 	return nil
 }

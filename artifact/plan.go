@@ -96,7 +96,7 @@ func (p *Plan) entries() ([]planned, error) {
 		entries = append(entries, e)
 	}
 	slices.SortFunc(entries, func(a, b planned) int { return cmp.Compare(a.Path, b.Path) })
-	return entries, errors.Join(append(problems, err)...)
+	return entries, errors.Join(append(problems, err, checkFolders(byPath))...)
 }
 
 // checkPlanned checks that the plan has all that an image is made of.

@@ -59,7 +59,7 @@ func followMember(r io.ReaderAt, offset, size int64) (name string, end int64, er
 	if err != nil {
 		return "", position(), err
 	}
-	name = fmt.Sprintf("%+.200q", header.Name)
+	name = fmt.Sprintf("%.200q", header.Name)
 	name = name[1 : len(name)-1]
 	e := Entry{Path: header.Name, Offset: offset, Size: header.Size}
 	if e.Size <= size && compare(r, offset+int64(len(gzipHeader(offset))), blockHeader(len(e.tarHeader()), false), "") != nil {
