@@ -127,8 +127,9 @@ func (a *agent) handle(ctx context.Context, stream *yamux.Stream) {
 	}
 	switch req.Op {
 	case opCancel:
-		if cancel, ok := a.cancels.Load(req.Stream); ok {
-			cancel.(context.CancelFunc)()
+		value, _ := a.cancels.Load(req.Stream)
+		if cancel, running := value.(context.CancelFunc); running {
+			cancel()
 		}
 	case opQuit:
 		a.link.close()

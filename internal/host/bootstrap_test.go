@@ -144,7 +144,7 @@ func TestSudo(t *testing.T) {
 
 	f.withSudo(t, `printf '%s\n' "$typed" "anna is not in the sudoers file." >&2; exit 1`)
 	denied := f.fails(t, SudoDenied, "not in the sudoers file")
-	if text := log.String() + denied.Error(); strings.Contains(text, "$b") {
+	if text := log.String() + denied; strings.Contains(text, "$b") {
 		t.Errorf("the password shows in %s", text)
 	}
 	f.program(t, "sudo", "echo 'sudo: sorry, you must have a tty to run sudo' >&2; exit 1")

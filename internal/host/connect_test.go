@@ -153,8 +153,8 @@ func TestRSAKeyWithCertificate(t *testing.T) {
 func TestPassword(t *testing.T) {
 	f := newFixture(t)
 	f.target.PrivateKey, f.target.Password = "", "hunter2"
-	if err := f.fails(t, AuthFailed, "refused the password"); strings.Contains(err.Error(), "hunter2") {
-		t.Error(err)
+	if message := f.fails(t, AuthFailed, "refused the password"); strings.Contains(message, "hunter2") {
+		t.Error(message)
 	}
 	f.target.Password, f.target.PrivateKeyPath = awkwardPassword, "~/.ssh/absent"
 	f.connect(t)

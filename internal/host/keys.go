@@ -28,7 +28,21 @@ type privateKey struct {
 
 // A keyring shares keys between hosts, so that each is decrypted once.
 type keyring struct {
-	keys sync.Map // keyID → *privateKey
+	mu   sync.Mutex
+	keys map[keyID]*privateKey
+}
+
+// share returns the first key that was given for id.
+func (k *keyring) share(id keyID, key *privateKey) *privateKey {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.keys == nil {
+		k.keys = map[keyID]*privateKey{}
+	}
+	if k.keys[id] == nil {
+		k.keys[id] = key
+	}
+	return k.keys[id]
 }
 
 type keyID struct{ text, passphrase string }
@@ -74,8 +88,7 @@ func (o *Options) parseKey(name string, text []byte, public ssh.PublicKey, passp
 	default:
 		return nil, fmt.Errorf("%s is not a usable private key (%w)", name, err)
 	}
-	shared, _ := o.keys.keys.LoadOrStore(keyID{string(text), passphrase}, key)
-	return shared.(*privateKey), nil
+	return o.keys.share(keyID{string(text), passphrase}, key), nil
 }
 
 func (o *Options) decrypt(name string, text []byte, given string) (ssh.Signer, error) {

@@ -76,12 +76,12 @@ func WithNotes(ctx context.Context, notify func(text string)) context.Context {
 	return context.WithValue(ctx, notesKey{}, notify)
 }
 
-// Notef, inside a Proc, tells the caller what the function is doing or waiting for.
+// Notef tells the caller of a Proc what it is doing or waiting for.
 func Notef(ctx context.Context, format string, args ...any) {
 	callOf(ctx).send(frameNote, fmt.Sprintf(format, args...))
 }
 
-// Logf, inside a Proc, adds an entry to the run's log.
+// Logf adds an entry to the run's log, from inside a Proc.
 func Logf(ctx context.Context, format string, args ...any) {
 	callOf(ctx).send(frameLog, fmt.Sprintf(format, args...))
 }

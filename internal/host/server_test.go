@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,12 +28,11 @@ import (
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "agent" {
 		if err := Serve(context.Background(), os.Stdin, os.Stdout, hashProc, pidProc); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
+			panic(err)
 		}
 		return
 	}
-	os.Exit(m.Run())
+	m.Run()
 }
 
 var pidProc = NewProc("pid", func(context.Context, none, io.Reader) (int, error) { return os.Getpid(), nil })
@@ -111,7 +111,8 @@ func (f *fixture) connect(t *testing.T) *Conn {
 	return conn
 }
 
-func (f *fixture) fails(t *testing.T, kind Failure, cause string) *ConnectError {
+// fails checks why connecting fails, and returns the whole message.
+func (f *fixture) fails(t *testing.T, kind Failure, cause string) string {
 	t.Helper()
 	conn, err := Connect(t.Context(), f.target, f.options)
 	if err == nil {
@@ -121,7 +122,7 @@ func (f *fixture) fails(t *testing.T, kind Failure, cause string) *ConnectError 
 	if !ok || got.Kind != kind || !bytes.Contains([]byte(got.Cause), []byte(cause)) || got.Fix == "" {
 		t.Fatalf("got %#v, want %s with %q", err, kind, cause)
 	}
-	return got
+	return got.Error()
 }
 
 type server struct {
@@ -179,7 +180,7 @@ func listen(t *testing.T, serve func(net.Conn)) (port int) {
 			go serve(conn)
 		}
 	}()
-	return listener.Addr().(*net.TCPAddr).Port
+	return int(netip.MustParseAddrPort(listener.Addr().String()).Port())
 }
 
 func (s *server) program(t *testing.T, name, script string) {
@@ -189,7 +190,9 @@ func (s *server) program(t *testing.T, name, script string) {
 
 func (s *server) hangUp() {
 	for conn := range s.conns.Range {
-		_ = conn.(net.Conn).Close()
+		if conn, ok := conn.(net.Conn); ok {
+			_ = conn.Close()
+		}
 	}
 }
 

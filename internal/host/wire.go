@@ -121,7 +121,7 @@ func sendBody(w io.Writer, body io.Reader) error {
 	frame := make([]byte, chunkSize)
 	for {
 		n, readErr := body.Read(frame[headerSize:])
-		if readErr != nil && readErr != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
+		if readErr != nil && readErr != io.EOF { // a wrapped EOF is a failure
 			_ = writeJSON(w, frameBodyError, encodeError(readErr))
 			return readErr
 		}
@@ -131,7 +131,7 @@ func sendBody(w io.Writer, body io.Reader) error {
 				return nil //nolint:nilerr // see above
 			}
 		}
-		if readErr != nil {
+		if readErr == io.EOF {
 			_ = writeFrame(w, frameEnd, nil)
 			return nil
 		}
