@@ -5,7 +5,10 @@ package repo
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
+	"io/fs"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -14,6 +17,26 @@ import (
 	"kkbundle.dev/kkbundle/repo/internal/distro"
 	"kkbundle.dev/kkbundle/repo/internal/repotest"
 )
+
+// overHTTP is a Downloader that checks nothing, so that tests see this package's own checks.
+func overHTTP(ctx context.Context, url, _ string, _ int64, sink func(io.Reader) error) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusOK:
+		return sink(response.Body)
+	case http.StatusNotFound:
+		return fmt.Errorf("%s: %w", withoutLogin(url), fs.ErrNotExist)
+	}
+	return fmt.Errorf("%s: %s", withoutLogin(url), response.Status)
+}
 
 // debianMirror downloads from the mirrors that this machine's apt uses, in place of the built-in ones.
 func debianMirror(t *testing.T) Downloader {

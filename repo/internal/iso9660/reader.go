@@ -9,9 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"path"
-	"slices"
 	"strings"
 	"unicode/utf16"
 )
@@ -65,9 +63,6 @@ func Open(r io.ReaderAt, size int64) (*Image, error) {
 	}
 	return &Image{r: r, files: w.files}, nil
 }
-
-// Paths returns every file's path, sorted.
-func (m *Image) Paths() []string { return slices.Sorted(maps.Keys(m.files)) }
 
 // Has reports whether there is a file at name.
 func (m *Image) Has(name string) bool {
