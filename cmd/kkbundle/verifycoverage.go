@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,11 @@ func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cl
 			fmt.Fprintf(out, "not checked: the packages in %s, which is in the base\n", iso.Path)
 			return nil, nil
 		}
-		return lacking, err
+		if err != nil { // An ISO that cannot be read supplies nothing, and the other faults are still wanted.
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %v\n", iso.Path, err)
+			return slices.Concat(cluster.Spec.System.Debs, cluster.Spec.System.RPMs), nil
+		}
+		return lacking, nil
 	}}
 	for _, f := range b.Index().Files {
 		if (f.Component == artifact.YAML || f.Component == artifact.Network) && !b.Has(f.Path) {
