@@ -68,7 +68,7 @@ func explainPull(ref imageref.Ref, source sources.Source, err error) *PullError 
 	case client.IsDenied(err) && !source.HasLogin(source.Repository):
 		e.Reason, e.Fix = Denied, "check the name, or give a login for "+host+" in registry.auths or with docker login"
 		e.Detail = host + " denied access: the image is private, or absent"
-	case refused && refusal.Status == http.StatusUnauthorized && (refusal.AtLogin || source.UsesPassword()):
+	case client.IsDenied(err) && refusal.Status == http.StatusUnauthorized && (refusal.AtLogin || source.UsesPassword()):
 		e.Reason, e.Fix = LoginRefused, "correct the login for "+host+" in registry.auths, Docker's config or auth.json"
 	case client.IsDenied(err):
 		e.Reason, e.Fix = Denied, "check the name, and that this login may pull it"

@@ -57,12 +57,12 @@ type Route struct {
 	Reference string
 }
 
-var routePattern = regexp.MustCompile(`^/v2/(.+?)/(blobs/uploads|manifests|blobs|tags|referrers)/((?:\w[\w.:=-]*)?)$`)
+var routePattern = regexp.MustCompile(`^/v2/(.+?)/(blobs/uploads|manifests|blobs|tags|referrers)/([\w.:=-]*)$`)
 
 // ParseRoute reads a path below /v2/. Its parts are safe to use in file names.
 func ParseRoute(path string) (Route, bool) {
 	m := routePattern.FindStringSubmatch(path)
-	if m == nil || imageref.CheckRepository(m[1]) != nil {
+	if m == nil || m[3] == "." || m[3] == ".." || imageref.CheckRepository(m[1]) != nil {
 		return Route{}, false
 	}
 	return Route{m[1], Kind(m[2]), m[3]}, true

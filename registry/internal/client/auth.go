@@ -97,7 +97,10 @@ func (a *authorizer) learn(resp *http.Response, access Access) bool {
 		return false
 	}
 	a.mu.Lock()
-	a.challenge = found
+	// Harbor answers every token that it turns down with a Basic challenge, and yet wants tokens.
+	if a.challenge.scheme != "bearer" || found.scheme == "bearer" {
+		a.challenge = found
+	}
 	a.mu.Unlock()
 	_, g := a.grant(access)
 	g.mu.Lock()
@@ -226,8 +229,8 @@ func (c *Client) UsesPassword() bool {
 	return ch.scheme == "basic"
 }
 
-// Service is the name that the registry gave itself in its challenge, if any.
-func (c *Client) Service() string {
+// IsHarbor reports whether the registry's challenge has named Harbor's token service.
+func (c *Client) IsHarbor() bool {
 	ch, _ := c.auth.grant(Access{})
-	return ch.service
+	return ch.service == "harbor-registry"
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -24,6 +25,8 @@ type StatusError struct {
 	RetryAfter time.Duration
 	// AtLogin is set when it was the token service that refused.
 	AtLogin bool
+	// elsewhere is set when it was a host that the registry sent us to, and which never saw our login.
+	elsewhere bool
 }
 
 func (e *StatusError) Error() string {
@@ -51,6 +54,9 @@ func (e *PolicyError) Error() string { return e.Text }
 // Refusal reads an unwanted response into an error. It does not close the body.
 func (c *Client) Refusal(resp *http.Response) *StatusError {
 	e := &StatusError{Host: c.Host(), Status: resp.StatusCode}
+	if u := resp.Request.URL; !sameOrigin(u, &url.URL{Scheme: u.Scheme, Host: c.host}) {
+		e.Host, e.elsewhere = u.Host, true
+	}
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 31); err == nil {
 		e.RetryAfter = time.Duration(seconds) * time.Second
 	} else if at, err := http.ParseTime(resp.Header.Get("Retry-After")); err == nil {
@@ -96,7 +102,8 @@ func IsNotFound(err error) bool {
 
 // IsDenied reports whether the registry refused for want of a login or of rights.
 func IsDenied(err error) bool {
-	return Status(err) == http.StatusUnauthorized || Status(err) == http.StatusForbidden
+	e, ok := errors.AsType[*StatusError](err)
+	return ok && (e.AtLogin || !e.elsewhere) && (e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden)
 }
 
 // IsUntrusted reports whether the server's certificate was not accepted.

@@ -226,7 +226,11 @@ func (c *Client) Referrers(ctx context.Context, repository, digest string) (entr
 // Catalog lists the registry's repositories. Many registries do not allow it.
 func (c *Client) Catalog(ctx context.Context) ([]string, error) {
 	var names []string
-	err := c.pages(ctx, Request{URL: "/v2/_catalog"}, func(data []byte) error {
+	r := Request{URL: "/v2/_catalog"}
+	if c.IsHarbor() {
+		r.Login = BasicLogin
+	}
+	err := c.pages(ctx, r, func(data []byte) error {
 		var page struct{ Repositories []string }
 		err := json.Unmarshal(data, &page)
 		for _, name := range page.Repositories {

@@ -36,7 +36,7 @@ func LackingProjects(ctx context.Context, c *client.Client, projects []string) (
 
 // detect reports whether a registry is Harbor, by its login challenge or an endpoint that needs no login.
 func detect(ctx context.Context, c *client.Client) bool {
-	if c.Service() == "harbor-registry" {
+	if c.IsHarbor() {
 		return true
 	}
 	resp, err := c.Expect(ctx, client.Request{Method: http.MethodGet, URL: root + "/systeminfo", Login: client.NoLogin}, http.StatusOK)

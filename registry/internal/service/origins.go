@@ -71,15 +71,14 @@ func (o *origins) add(added []api.Origin) error {
 	defer o.mu.Unlock()
 	list := slices.Clone(o.list)
 	for _, origin := range added {
+		list = slices.DeleteFunc(list, func(old api.Origin) bool { return old == origin })
 		for i, old := range list {
 			// Pods may still name the tag's earlier image by its digest.
 			if old.Name == origin.Name && old.Tag == origin.Tag {
 				list[i].Tag = ""
 			}
 		}
-		untagged := origin
-		untagged.Tag = ""
-		list = append(slices.DeleteFunc(list, func(old api.Origin) bool { return old == untagged }), origin)
+		list = append(list, origin)
 	}
 	data, err := json.Marshal(list)
 	if err == nil {
