@@ -12,6 +12,7 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/deploy"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/health"
@@ -22,6 +23,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
@@ -51,12 +53,14 @@ func Agent(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 }
 
 // Task does one of the jobs that units and timers on a host start, with the settings in a file.
-func Task(ctx context.Context, name, settingsFile string) error {
+func Task(ctx context.Context, name, settingsFile string, stdin io.Reader, stdout io.Writer) error {
 	switch name {
 	case netsetup.Task:
 		return runTask(ctx, settingsFile, netsetup.RunTask)
 	case etcd.BackupTask:
 		return runTask(ctx, settingsFile, etcd.RunBackup)
+	case deploy.RetargetTask:
+		return runTask(ctx, settingsFile, func(_ context.Context, r workloads.Retarget) error { return deploy.RunRetarget(r, stdin, stdout) })
 	case control.RenewTask:
 		return runTask(ctx, settingsFile, control.RunRenewal)
 	}

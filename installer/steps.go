@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/deploy"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/health"
@@ -16,7 +17,9 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -39,6 +42,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 	}
 	var (
 		kube    = control.New(s)
+		inside  = deploy.New(s, o.SkipAddons)
 		lead    = []*site.Host{s.Lead}
 		planes  = s.ControlPlanes()
 		others  = without(planes, s.Lead)
@@ -58,19 +62,25 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
 		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, store.Member),
 		s.Step(step{Name: "control-plane"}, planes, site.Sequence(site.Converge(store.Client), kube.Prepare)),
-		s.Step(step{Name: "init", Needs: names{"etcd"}}, lead, site.Sequence(kube.Init, kube.DNS, kube.Proxy)),
+		s.Step(step{Name: "balancer"}, s.Nodes(), site.Converge(inside.Balancer)),
+		s.Step(step{Name: "init", Needs: names{"etcd"}}, lead, site.Sequence(kube.Init, kube.Proxy)),
+		s.Step(step{Name: "network"}, lead, inside.Network),
 		s.Step(step{Name: "join-control-plane", Needs: names{"init"}, Serial: true}, others, kube.Join),
 		s.Step(step{Name: "join", Needs: names{"init"}}, s.Workers(), kube.Join),
-		s.Step(step{Name: "endpoint"}, s.Nodes(), onceJoined(osconfig.Hosts(s))),
+		s.Step(step{Name: "endpoint"}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer)))),
 		s.Step(step{Name: "labels"}, s.Nodes(), nodes.Observe(s)),
 		s.Step(step{Name: "kubeconfig"}, planes, site.Sequence(kube.Kubeconfigs, site.Converge(kube.RenewalTimer))),
 		s.Step(step{Name: "etcd-backup"}, members, site.Converge(store.BackupTimer)),
 		s.Step(step{Name: "token", After: joins}, lead, kube.Revoke),
 		s.Step(step{Name: "bridge", After: joins}, bridged, netsetup.Bridge(s)),
-		s.Step(step{Name: "check", After: names{"bridge"}}, s.Nodes(), health.Observe(s)),
-		s.Step(step{Name: "post-cluster-install", Needs: names{"init"}, After: names{"check"}}, s.Hosts,
+		s.Step(step{Name: "network-ready"}, lead, inside.NetworkReady),
+		s.Step(step{Name: "check", Needs: names{"network"}, After: names{"bridge"}}, s.Nodes(), health.Observe(s)),
+		s.Step(step{Name: "extras", After: names{"check"}}, lead, site.Sequence(health.SpreadDNS(s), inside.Observe(workloads.PhaseExtras))),
+		s.Step(step{Name: "post-cluster-install", Needs: names{"extras"}}, s.Hosts,
 			hooks.Observe(s, "postClusterInstall", s.Spec.System.PostClusterInstall)),
-		s.Step(step{Name: "post-install", Needs: names{"init"}, After: names{"post-cluster-install"}}, s.Hosts,
+		s.Step(step{Name: "addons", After: names{"post-cluster-install"}}, lead,
+			inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere)),
+		s.Step(step{Name: "post-install", Needs: names{"addons"}}, s.Hosts,
 			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
 	}), nil
 }
@@ -113,10 +123,10 @@ func deleteSteps(r *run, all bool) steps {
 	}
 }
 
-// onceJoined holds an observer back until its host has joined. Before that, an earlier step has the same work in its plan.
-func onceJoined(observe site.Observer) site.Observer {
+// justJoined limits an observer to hosts that have joined during this run. For all others, an earlier step has done the same.
+func justJoined(observe site.Observer) site.Observer {
 	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
-		if !h.Joined() {
+		if !h.Joined() || h.Facts.State.Membership == state.Joined {
 			return nil, nil
 		}
 		return observe(ctx, h)

@@ -29,6 +29,8 @@ func newTaskCommand() *cobra.Command {
 		Use:    "task NAME SETTINGS",
 		Hidden: true,
 		Args:   cobra.ExactArgs(2),
-		RunE:   func(cmd *cobra.Command, args []string) error { return installer.Task(cmd.Context(), args[0], args[1]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return installer.Task(cmd.Context(), args[0], args[1], cmd.InOrStdin(), cmd.OutOrStdout())
+		},
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"regexp"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
-	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 )
@@ -31,19 +30,6 @@ func (c *Cluster) editConfigMap(ctx context.Context, what, name, key string, edi
 		}
 		return c.API().Patch(ctx, path, kubeapi.ConfigMap{Data: map[string]string{key: text}})
 	}), nil
-}
-
-// DNS observes CoreDNS's configuration, which CoreDNS reloads by itself.
-func (c *Cluster) DNS(ctx context.Context, _ *site.Host) (engine.Work, error) {
-	upstreams := c.upstreams()
-	if len(upstreams) == 0 && len(c.Spec.DNS.CoreDNS.UpstreamDNSServers) == 0 {
-		c.Notef("the hosts have no name server that pods can reach, so cluster DNS answers for the cluster alone")
-	}
-	corefile, err := kubeadm.Corefile(c.Cluster, upstreams)
-	if err != nil {
-		return nil, err
-	}
-	return c.editConfigMap(ctx, "configure cluster DNS", "coredns", "Corefile", func(string) string { return corefile })
 }
 
 var serverLine = regexp.MustCompile(`(?m)^(\s*server: ).*$`)

@@ -7,7 +7,6 @@ package control
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"sync"
 
@@ -17,6 +16,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
 )
 
 // The kubelet's unit and files.
@@ -100,6 +100,9 @@ func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error
 		}
 		set.Files = slices.Insert(set.Files, 0, converge.File{Path: podResolvConf, Content: []byte(content)})
 	}
+	if c.Record.Decisions.Network == needs.NetworkCalico { // The other plugins keep their files in the folders above, or in /run.
+		set.Dirs = append(set.Dirs, converge.Dir{Path: "/var/lib/calico"}, converge.Dir{Path: "/var/log/calico"})
+	}
 	if h.IsControlPlane() {
 		for _, tool := range []artifact.Component{artifact.Helm, artifact.Calicoctl} {
 			if file := c.Program(tool, h, site.BinDir+"/"+string(tool)); file.Source != nil {
@@ -108,13 +111,4 @@ func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error
 		}
 	}
 	return set, nil
-}
-
-// upstreams returns where cluster DNS sends the names that it does not know.
-func (c *Cluster) upstreams() []string {
-	var servers [][]netip.Addr
-	for _, h := range c.Nodes() {
-		servers = append(servers, h.Facts.Network.Nameservers)
-	}
-	return kubeadm.Upstreams(servers)
 }

@@ -2,7 +2,9 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
@@ -69,7 +71,7 @@ func (c *Cluster) runJoin(ctx context.Context, h *site.Host) error {
 			return err
 		}
 	}
-	return c.runKubeadm(ctx, h, func() (invocation, error) {
+	err = c.runKubeadm(ctx, h, func() (invocation, error) {
 		if err := c.makeWay(ctx, h); err != nil {
 			return invocation{}, err
 		}
@@ -80,6 +82,16 @@ func (c *Cluster) runJoin(ctx context.Context, h *site.Host) error {
 			Remove: []string{kubeletConf, bootstrapConf, kubeletDir + "/pki/kubelet-client-current.pem"},
 		}, err
 	})
+	if err != nil {
+		return err
+	}
+	// Newer releases of kubeadm are done once the kubelet has its certificate.
+	return c.Explain(ctx, h, engine.Until(ctx, apiLimit, 250*time.Millisecond, func() error {
+		if node, err := c.API().Node(ctx, h.Name); err != nil || node != nil {
+			return engine.Lasting(err)
+		}
+		return errors.New("the kubelet has not registered its node")
+	}))
 }
 
 // makeWay lets a host join under a name that it has already registered. kubeadm

@@ -38,8 +38,12 @@ func Observe(s *site.Site) site.Observer {
 
 // Await waits until Check passes, and otherwise explains why it does not.
 func Await(ctx context.Context, s *site.Site, h *site.Host) error {
+	return await(ctx, s, h, func() error { return Check(ctx, s, h) })
+}
+
+func await(ctx context.Context, s *site.Site, h *site.Host, check func() error) error {
 	err := engine.Until(ctx, limit, 500*time.Millisecond, func() error {
-		err := Check(ctx, s, h)
+		err := check()
 		if errors.Is(err, host.ErrDisconnected) {
 			return engine.Lasting(err)
 		}
@@ -71,7 +75,7 @@ func Check(ctx context.Context, s *site.Site, h *site.Host) error {
 		return err
 	}
 	if h == s.Lead {
-		if err := podsReady(ctx, s, "labelSelector=k8s-app%3Dkube-dns", []string{"kube-dns"}); err != nil {
+		if _, err := podsReady(ctx, s, dnsPods, "kube-dns"); err != nil {
 			return err
 		}
 	}
@@ -90,10 +94,14 @@ func systemPods(ctx context.Context, s *site.Site, h *site.Host) error {
 			expected = append(expected, "etcd")
 		}
 	}
+	if s.Balancer() == site.HAProxy && !h.IsControlPlane() {
+		expected = append(expected, "kube-haproxy")
+	}
 	if !s.Spec.Kubernetes.DisableKubeProxy {
 		expected = append(expected, "kube-proxy")
 	}
-	return podsReady(ctx, s, "fieldSelector="+url.QueryEscape("spec.nodeName="+h.Name), expected)
+	_, err := podsReady(ctx, s, "fieldSelector="+url.QueryEscape("spec.nodeName="+h.Name), expected...)
+	return err
 }
 
 type podError struct{ name, node, container, problem string }
@@ -102,30 +110,31 @@ func (e *podError) Error() string {
 	return fmt.Sprintf("the pod %s is not ready: %s", e.name, e.problem)
 }
 
-// podsReady checks that the pods of a query include a ready one of each expected
-// application. Others in kube-system are the user's: an addon's trouble is not the cluster's.
-func podsReady(ctx context.Context, s *site.Site, query string, expected []string) error {
+// podsReady checks that the pods of a query include each expected application, and counts those that are ready.
+// Others in kube-system are the user's: an addon's trouble is not the cluster's.
+func podsReady(ctx context.Context, s *site.Site, query string, expected ...string) (count int, _ error) {
 	var pods kubeapi.List[kubeapi.Pod]
 	if err := s.API().Get(ctx, kubeapi.SystemPath("pods", "")+"?"+query, &pods); err != nil {
-		return err
+		return 0, err
 	}
 	for _, app := range expected {
-		found := false
+		before := count
 		for _, pod := range pods.Items {
 			labels := pod.Metadata.Labels
 			if labels["component"] != app && labels["k8s-app"] != app || pod.Metadata.DeletionTimestamp != nil || pod.Status.Phase == "Failed" {
 				continue
 			}
-			if _, ready := pod.Status.Conditions.Ready(); !ready && (pod.Spec.NodeName == "" || s.Host(pod.Spec.NodeName) != nil) {
-				return describe(pod)
+			if _, ready := pod.Status.Conditions.Ready(); ready {
+				count++
+			} else if pod.Spec.NodeName == "" || s.Host(pod.Spec.NodeName) != nil {
+				return count, describe(pod)
 			}
-			found = true
 		}
-		if !found {
-			return fmt.Errorf("there is no %s pod", app)
+		if count == before {
+			return count, fmt.Errorf("there is no %s pod", app)
 		}
 	}
-	return nil
+	return count, nil
 }
 
 func describe(pod kubeapi.Pod) *podError {
@@ -153,7 +162,7 @@ func dns(ctx context.Context, s *site.Site, h *site.Host) error {
 	var services kubeapi.List[struct {
 		Spec struct{ ClusterIP string }
 	}]
-	if err := s.API().Get(ctx, kubeapi.SystemPath("services", "")+"?labelSelector=k8s-app%3Dkube-dns", &services); err != nil {
+	if err := s.API().Get(ctx, kubeapi.SystemPath("services", "")+"?"+dnsPods, &services); err != nil {
 		return err
 	}
 	for _, item := range services.Items {

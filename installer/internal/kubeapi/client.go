@@ -19,6 +19,9 @@ import (
 // AdminConf is the administrator's kubeconfig on every control plane.
 const AdminConf = "/etc/kubernetes/admin.conf"
 
+// HelmPlugins is where Helm looks for plugins, instead of among root's own.
+const HelmPlugins = "/etc/kkbundle/helm-plugins"
+
 // Port is where every API server listens, whatever the endpoint's port is.
 const Port = 6443
 
@@ -152,7 +155,7 @@ func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out 
 // Helm runs the bundle's helm with stdin as its input, once.
 func (c Client) Helm(ctx context.Context, stdin []byte, args ...string) (host.Output, error) {
 	return c.Conn.Run(ctx, host.Command{
-		Env:     []string{"HOME=/run/kkbundle-kubectl"},
+		Env:     []string{"HOME=/run/kkbundle-kubectl", "HELM_PLUGINS=" + HelmPlugins},
 		Args:    append([]string{"/usr/local/bin/helm", "--kubeconfig", AdminConf, "--kube-apiserver", c.server()}, args...),
 		Stdin:   stdin,
 		Timeout: 20 * time.Minute,

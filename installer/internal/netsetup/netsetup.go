@@ -42,14 +42,15 @@ WantedBy=multi-user.target
 `
 
 // keep observes a unit that applies the settings at each boot, and that they are in force now.
-func keep(ctx context.Context, h *site.Host, name, description string, settings Settings, more ...converge.File) (engine.Work, error) {
+func keep(ctx context.Context, h *site.Host, name, description string, settings Settings) (engine.Work, error) {
 	unit, file := "kkbundle-"+name+".service", site.ConfigDir+"/"+name+".json"
 	work, err := converge.Observe(ctx, h.Conn, converge.Set{
 		Part: state.PartNetwork,
-		Files: append(more,
-			converge.File{Path: file, Content: site.JSON(settings), Restart: []string{unit}},
-			converge.File{Path: site.UnitDir + "/" + unit, Restart: []string{unit},
-				Content: fmt.Appendf(nil, unitText, description, systemd.CommandLine(site.Self, "task", Task, file))}),
+		Files: []converge.File{
+			{Path: file, Content: site.JSON(settings), Restart: []string{unit}},
+			{Path: site.UnitDir + "/" + unit, Restart: []string{unit},
+				Content: fmt.Appendf(nil, unitText, description, systemd.CommandLine(site.Self, "task", Task, file))},
+		},
 		Units: []converge.Unit{{Name: unit}},
 	})
 	if err != nil || len(work) > 0 {
@@ -133,6 +134,22 @@ func (b *bridge) observe(ctx context.Context, h *site.Host) (engine.Work, error)
 	return b.work(ctx, h)
 }
 
+// awaitProxy waits a while for kube-proxy's rules. A pod that starts before them leaves the
+// kernel a record of a connection that leads nowhere, which costs CoreDNS half a minute.
+func (b *bridge) awaitProxy(ctx context.Context, h *site.Host) error {
+	api := netip.AddrPortFrom(b.Spec.Network.ServiceCIDRs()[0].Addr().Next(), 443).String()
+	_ = engine.Until(ctx, time.Minute, 200*time.Millisecond, func() error { // If they never come, the final check says why.
+		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		defer cancel()
+		conn, err := h.Conn.Dial(ctx, "tcp", api)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return ctx.Err()
+}
+
 func (b *bridge) work(ctx context.Context, h *site.Host) (engine.Work, error) {
 	nodes, err := b.ranges(ctx)
 	if err != nil {
@@ -155,8 +172,18 @@ func (b *bridge) work(ctx context.Context, h *site.Host) (engine.Work, error) {
 		return nil, fmt.Errorf("the cluster has no node %s", h.Name)
 	}
 	link, _, _ := h.Facts.Network.LinkOf(h.IP())
-	return keep(ctx, h, "bridge", "Routes and rules of the Kubernetes pod network", settings,
-		converge.File{Path: cniConfig, Content: site.JSON(bridgeConfig(own, link.MTU))})
+	work, err := keep(ctx, h, "bridge", "Routes and rules of the Kubernetes pod network", settings)
+	if err != nil {
+		return nil, err
+	}
+	// Pods start as soon as this file is there, so it comes last.
+	plugin, err := converge.Observe(ctx, h.Conn, converge.Set{
+		Part: state.PartNetwork, Files: []converge.File{{Path: cniConfig, Content: site.JSON(bridgeConfig(own, link.MTU))}},
+	})
+	if len(plugin) > 0 && !b.Spec.Kubernetes.DisableKubeProxy {
+		work.Add("wait for kube-proxy", func(ctx context.Context) error { return b.awaitProxy(ctx, h) })
+	}
+	return append(work, plugin...), err
 }
 
 type cniList struct {

@@ -212,8 +212,13 @@ func (s *Site) Source(component artifact.Component, h *Host) *converge.Source {
 	if !ok {
 		return nil
 	}
+	return s.Entry(file)
+}
+
+// Entry returns one of the bundle's files as content for a host.
+func (s *Site) Entry(file artifact.File) *converge.Source {
 	return &converge.Source{
-		Name:    fmt.Sprintf("%s %s", component, file.Version),
+		Name:    fmt.Sprintf("%s %s", file.Component, file.Version),
 		Entries: []string{file.Path},
 		SHA256:  file.SHA256,
 		Open:    func() (io.ReadCloser, error) { return s.Bundle.Open(file.Path) },

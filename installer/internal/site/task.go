@@ -18,6 +18,11 @@ func JSON(value any) []byte {
 	return append(data, '\n')
 }
 
+// TaskScript returns a script that runs a task with its settings file.
+func TaskScript(path, task string) converge.File {
+	return converge.File{Path: path, Mode: 0o755, Content: fmt.Appendf(nil, "#!/bin/sh\nexec %s task %s %s/%[2]s.json\n", Self, task, ConfigDir)}
+}
+
 // Timer is a task that kkbundle's copy on a host runs on a schedule.
 type Timer struct {
 	Part state.Part
@@ -39,7 +44,7 @@ func (t Timer) Set() converge.Set {
 		Part: t.Part,
 		Files: []converge.File{
 			{Path: settings, Content: JSON(t.Settings)},
-			{Path: t.Script, Mode: 0o755, Content: fmt.Appendf(nil, "#!/bin/sh\nexec %s task %s %s\n", Self, t.Task, settings)},
+			TaskScript(t.Script, t.Task),
 			{Path: UnitDir + "/" + t.Unit + ".service", Restart: []string{timer}, Content: fmt.Appendf(nil,
 				"[Unit]\nDescription=%s\n\n[Service]\nType=oneshot\nExecStart=%s\n", t.Description, systemd.CommandLine(t.Script))},
 			{Path: UnitDir + "/" + timer, Restart: []string{timer}, Content: fmt.Appendf(nil,

@@ -1,0 +1,34 @@
+package deploy
+
+import (
+	"context"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+)
+
+// Balancer describes a node's static pod of the API's balancer, if it has one.
+// It differs before and after the node has joined, and so is observed at both times.
+func (d *Deployer) Balancer(_ context.Context, h *site.Host) (converge.Set, error) {
+	set := converge.Set{Part: state.PartKubernetes}
+	var files []kubeadm.File
+	var err error
+	switch {
+	case d.Site.Balancer() == site.HAProxy && !h.IsControlPlane():
+		files, err = workloads.HAProxy(d.input)
+	// Before it has joined, another control plane has no admin.conf, and its kubelet would make a folder of that name.
+	case d.Site.Balancer() == site.KubeVIP && h.IsControlPlane() && (h == d.Lead || h.Joined()):
+		link, _, _ := h.Facts.Network.LinkOf(h.IP())
+		files = make([]kubeadm.File, 1)
+		files[0], err = workloads.KubeVIP(d.input, workloads.VIPNode{Host: h.Spec, Interface: link.Name, Founding: !h.Joined()})
+	default:
+		set.Absent = []string{workloads.HAProxyPodPath, workloads.HAProxyConfigPath, workloads.KubeVIPPodPath}
+	}
+	for _, f := range files {
+		set.Files = append(set.Files, converge.File{Path: f.Path, Mode: f.Mode, Content: f.Content})
+	}
+	return set, err
+}

@@ -1,0 +1,143 @@
+package deploy
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"slices"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+)
+
+// RetargetTask names the task that RunRetarget does. helm starts it as its post-renderer.
+const RetargetTask = "retarget"
+
+const (
+	retargetScript   = site.ScriptDir + "/retarget-images.sh"
+	retargetSettings = site.ConfigDir + "/" + RetargetTask + ".json"
+	// From version 4 on, helm takes only a plugin as its post-renderer.
+	retargetPlugin = `{"apiVersion": "v1", "type": "postrenderer/v1", "name": "kkbundle", "version": "1.0.0", "runtime": "subprocess",
+ "runtimeConfig": {"platformCommand": [{"command": "` + retargetScript + `"}]}}
+`
+)
+
+// RunRetarget copies a chart's rendered output, with each image given its name in the cluster's registry.
+func RunRetarget(r workloads.Retarget, in io.Reader, out io.Writer) error {
+	rendered, err := io.ReadAll(in)
+	if err == nil {
+		rendered, err = r.Rewrite(rendered)
+	}
+	if err == nil {
+		_, err = out.Write(rendered)
+	}
+	return err
+}
+
+// releasePath is the API path of the Secrets in which helm keeps a release's revisions of some status.
+func releasePath(c *workloads.Chart, statuses string) string {
+	return fmt.Sprintf("/api/v1/namespaces/%s/secrets?labelSelector=%s", c.Namespace,
+		url.QueryEscape(fmt.Sprintf("owner=helm,name=%s,status in (%s)", c.Release, statuses)))
+}
+
+func (d *Deployer) chart(ctx context.Context, h *site.Host, w workloads.Workload, applied record) (engine.Work, error) {
+	c := w.Chart
+	archive := converge.File{Path: site.KubeDir + "/addons/" + c.Release + ".tgz", Mode: 0o600}
+	sum, sends := c.Source.File.SHA256, []string(nil)
+	if c.Source.InBundle() {
+		archive.Source = d.Entry(c.Source.File)
+		sends = archive.Source.Entries
+	} else {
+		var err error
+		if archive.Content, err = localChart(c.Source.LocalPath); err != nil {
+			return nil, err
+		}
+		sum = converge.Hash(archive.Content)
+	}
+	sum = converge.Hash(slices.Concat([]byte(sum+c.Namespace+"\n"), c.Values))
+	if applied.of(w.Name) == sum {
+		var deployed kubeapi.List[struct{}]
+		if err := d.API().Get(ctx, releasePath(c, "deployed"), &deployed); err != nil || len(deployed.Items) > 0 {
+			return nil, err
+		}
+	}
+	return engine.Do(fmt.Sprintf("install %s as the release %s in %s", c.Source, c.Release, c.Namespace), func(ctx context.Context) error {
+		if err := d.helm(ctx, h, c, archive); err != nil {
+			return engine.Explain(err, nil, "correct the chart's values, or what helm names, then run the same command again")
+		}
+		return d.writeRecord(ctx, w.Name, sum)
+	}, sends...), nil
+}
+
+func (d *Deployer) helm(ctx context.Context, h *site.Host, c *workloads.Chart, archive converge.File) error {
+	retarget, err := workloads.NewRetarget(d.input)
+	if err != nil {
+		return err
+	}
+	files, renderer := []converge.File{
+		archive,
+		{Path: retargetSettings, Content: site.JSON(retarget)},
+		site.TaskScript(retargetScript, RetargetTask),
+	}, retargetScript
+	if helm, _ := d.Selection.File(artifact.Helm, h.Facts.Arch); kubeversion.CompareComponents(helm.Version, "v4.0.0-0") >= 0 {
+		files, renderer = append(files, converge.File{Path: kubeapi.HelmPlugins + "/kkbundle/plugin.yaml", Content: []byte(retargetPlugin)}), "kkbundle"
+	}
+	if err := converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: files}); err != nil {
+		return err
+	}
+	args := []string{
+		"upgrade", "--install", c.Release, archive.Path, "--namespace", c.Namespace, "--create-namespace",
+		"--values", "-", "--post-renderer", renderer, "--timeout", "15m",
+	}
+	if c.Wait {
+		args = append(args, "--wait")
+	}
+	return kubeapi.Retry(ctx, func() error {
+		// A helm that died with its host leaves a revision that blocks the release. None runs now: this run has the lock.
+		if err := d.API().Delete(ctx, releasePath(c, "pending-install,pending-upgrade,pending-rollback")); err != nil {
+			return engine.Lasting(err)
+		}
+		_, err := h.API().Helm(ctx, c.Values, args...)
+		return err
+	})
+}
+
+// localChart returns a chart's archive, or makes one of its folder.
+func localChart(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return os.ReadFile(path)
+	}
+	var packed bytes.Buffer
+	compressed := gzip.NewWriter(&packed)
+	archive, folder := tar.NewWriter(compressed), os.DirFS(path)
+	err := fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && entry.Name() == ".git" {
+			return fs.SkipDir
+		} else if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(folder, name)
+		if err == nil {
+			err = archive.WriteHeader(&tar.Header{Name: "chart/" + name, Size: int64(len(content)), Mode: 0o644})
+		}
+		if err == nil {
+			_, err = archive.Write(content)
+		}
+		return err
+	})
+	err = errors.Join(err, archive.Close(), compressed.Close())
+	return packed.Bytes(), err
+}

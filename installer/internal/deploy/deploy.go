@@ -1,0 +1,229 @@
+// Package deploy applies what runs inside the cluster: DNS settings, the network
+// plugin, addons, storage and KubeSphere. The cluster itself records what was applied.
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/hooks"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+const patience = 5 * time.Minute
+
+// Deployer applies one site's workloads from its lead.
+type Deployer struct {
+	*site.Site
+	input workloads.Input
+	all   []workloads.Workload
+	// err is why there are no workloads. The first observation reports it, beside all other faults.
+	err error
+}
+
+// New works out a site's workloads.
+func New(s *site.Site, skipAddons bool) *Deployer {
+	var servers [][]netip.Addr
+	for _, h := range s.Nodes() {
+		servers = append(servers, h.Facts.Network.Nameservers)
+	}
+	cluster := *s.Cluster
+	if skipAddons {
+		cluster.Spec.Addons = nil
+	}
+	d := &Deployer{Site: s, input: workloads.Input{
+		Cluster: &cluster, Decisions: s.Record.Decisions, Selection: s.Selection, Open: s.Bundle.Open,
+		Target: s.Registry.Destination.Target, Upstreams: kubeadm.Upstreams(servers),
+	}}
+	if len(d.input.Upstreams) == 0 && len(s.Spec.DNS.CoreDNS.UpstreamDNSServers) == 0 {
+		s.Notef("the hosts have no name server that pods can reach, so cluster DNS answers for the cluster alone")
+	}
+	var warnings []string
+	d.all, warnings, d.err = workloads.Plan(d.input)
+	for _, warning := range warnings {
+		s.Notef("%s", warning)
+	}
+	return d
+}
+
+func (d *Deployer) of(phases ...workloads.Phase) []workloads.Workload {
+	return slices.DeleteFunc(slices.Clone(d.all), func(w workloads.Workload) bool { return !slices.Contains(phases, w.Phase) })
+}
+
+// Network observes that DNS's settings and the network plugin are applied. They can be ready only once the nodes have joined.
+func (d *Deployer) Network(ctx context.Context, h *site.Host) (engine.Work, error) {
+	if d.err != nil {
+		return nil, d.err
+	}
+	return d.observe(d.of(workloads.PhaseDNS, workloads.PhaseNetwork), false)(ctx, h)
+}
+
+// NetworkReady observes that the network plugin's pods run.
+func (d *Deployer) NetworkReady(ctx context.Context, _ *site.Host) (work engine.Work, _ error) {
+	for _, w := range d.of(workloads.PhaseNetwork) {
+		work = append(work, d.awaiting(ctx, w, false)...)
+	}
+	return work, nil
+}
+
+// Observe returns the observer of later phases, in which each workload is ready before the next is applied.
+func (d *Deployer) Observe(phases ...workloads.Phase) site.Observer {
+	return d.observe(d.of(phases...), true)
+}
+
+func (d *Deployer) observe(list []workloads.Workload, wait bool) site.Observer {
+	return func(ctx context.Context, h *site.Host) (work engine.Work, err error) {
+		if len(list) == 0 {
+			return nil, nil
+		}
+		applied := record{}
+		if d.Up() {
+			if applied, err = d.readRecord(ctx); err != nil {
+				return nil, err
+			}
+		}
+		for _, w := range list {
+			own, err := d.workload(ctx, h, w, applied, wait || w.Definitions)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", w.Name, err)
+			}
+			if w.OnlyWithoutDefaultStorage {
+				own = d.unlessOtherStorage(own, applied)
+			}
+			work = append(work, own...)
+		}
+		return work, nil
+	}
+}
+
+func (d *Deployer) workload(ctx context.Context, h *site.Host, w workloads.Workload, applied record, wait bool) (engine.Work, error) {
+	before, err := d.scripts(ctx, w.Name+" preInstall", w.Before)
+	if err != nil {
+		return nil, err
+	}
+	after, err := d.scripts(ctx, w.Name+" postInstall", w.After)
+	if err != nil {
+		return nil, err
+	}
+	var work engine.Work
+	switch {
+	case w.Chart != nil:
+		work, err = d.chart(ctx, h, w, applied)
+	case w.YAML != nil:
+		work, err = d.yaml(ctx, h, w, applied)
+	}
+	if wait {
+		work = append(work, d.awaiting(ctx, w, len(work) > 0)...)
+	}
+	return slices.Concat(before, work, after), err
+}
+
+// scripts returns the work of an addon's scripts on all of their hosts.
+func (d *Deployer) scripts(ctx context.Context, list string, scripts []manifest.Script) (work engine.Work, _ error) {
+	observe := hooks.Observe(d.Site, list, scripts)
+	for _, h := range d.Hosts {
+		own, err := observe(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		for _, change := range own {
+			work.Add(change.What+" on "+h.Name, change.Apply)
+		}
+	}
+	return work, nil
+}
+
+func (d *Deployer) yaml(ctx context.Context, h *site.Host, w workloads.Workload, applied record) (engine.Work, error) {
+	content := w.YAML
+	if w.Phase == workloads.PhaseDNS { // Each release's kubeadm writes its own Corefile.
+		content = append([]byte(d.Record.Decisions.KubernetesVersion), content...)
+	}
+	sum, was := converge.Hash(content), applied.of(w.Name)
+	if was == sum {
+		if whole, err := d.allExist(ctx, w.Wait); err != nil || whole {
+			return nil, err
+		}
+	}
+	return engine.Do("apply "+w.Name, func(ctx context.Context) error {
+		if w.Path != "" {
+			set := converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: w.Path, Content: w.YAML, Mode: 0o600}}}
+			if err := converge.Apply(ctx, h.Conn, set); err != nil {
+				return err
+			}
+		}
+		if w.NeedsEtcdSecret {
+			if err := d.applyEtcdSecret(ctx, h); err != nil {
+				return err
+			}
+		}
+		if _, err := h.API().Kubectl(ctx, w.YAML, w.ApplyArgs()...); err != nil {
+			return engine.Explain(err, nil, "correct what the API server refused in "+w.Name+", then run the same command again")
+		}
+		for _, o := range w.Restart {
+			if was != "" && was != sum {
+				if _, err := h.API().Kubectl(ctx, nil, "--namespace", o.Namespace, "rollout", "restart", o.String()); err != nil {
+					return err
+				}
+			}
+		}
+		return d.writeRecord(ctx, w.Name, sum)
+	}), nil
+}
+
+func (d *Deployer) allExist(ctx context.Context, objects []workloads.Object) (bool, error) {
+	for _, o := range objects {
+		if exists, err := d.API().Exists(ctx, o.Path()); err != nil || !exists {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// awaiting returns the work of waiting for a workload, unless it is ready and will stay as it is.
+func (d *Deployer) awaiting(ctx context.Context, w workloads.Workload, changes bool) engine.Work {
+	ready := func(ctx context.Context) error {
+		for _, o := range w.Wait {
+			var live json.RawMessage
+			if err := d.API().Get(ctx, o.Path(), &live); err != nil {
+				return err
+			}
+			if err := o.Ready(live); err != nil {
+				return engine.Explain(err, nil, fmt.Sprintf("see 'kubectl -n %s describe %s' and its pods, then run the same command again", o.Namespace, o))
+			}
+		}
+		return nil
+	}
+	if len(w.Wait) == 0 || !changes && d.Up() && ready(ctx) == nil {
+		return nil
+	}
+	return engine.Do("wait for "+w.Name, func(ctx context.Context) error {
+		return engine.Until(ctx, cmp.Or(w.Patience, patience), time.Second, func() error { return ready(ctx) })
+	})
+}
+
+// applyEtcdSecret gives KubeSphere's monitoring the API server's own way into etcd.
+func (d *Deployer) applyEtcdSecret(ctx context.Context, h *site.Host) error {
+	const pki = site.KubeDir + "/pki/"
+	access := cmp.Or(etcd.AccessOf(d.Site), &kubeadm.ExternalEtcd{
+		CAFile: pki + "etcd/ca.crt", CertFile: pki + "etcd/healthcheck-client.crt", KeyFile: pki + "etcd/healthcheck-client.key",
+	})
+	files, err := converge.Read(ctx, h.Conn, access.CAFile, access.CertFile, access.KeyFile)
+	secret, encodeErr := workloads.EtcdClientSecret(files[access.CAFile], files[access.CertFile], files[access.KeyFile])
+	if err = errors.Join(err, encodeErr); err == nil {
+		_, err = h.API().Kubectl(ctx, secret, "apply", "-f", "-")
+	}
+	return err
+}

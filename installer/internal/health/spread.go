@@ -1,0 +1,44 @@
+package health
+
+import (
+	"context"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const dnsPods = "labelSelector=k8s-app%3Dkube-dns"
+
+// SpreadDNS returns the observer that keeps cluster DNS from depending on one node. Its pods
+// wait for the first node that is Ready, so they start together; once more have joined, one moves.
+func SpreadDNS(s *site.Site) site.Observer {
+	return func(context.Context, *site.Host) (engine.Work, error) {
+		grows := slices.ContainsFunc(s.Nodes(), func(h *site.Host) bool { return h.Facts.State.Membership != state.Joined })
+		if !grows || len(s.Nodes()) < 2 || s.Record.Decisions.Network == needs.NetworkNone {
+			return nil, nil
+		}
+		return engine.Do("move a CoreDNS pod if all share a node", func(ctx context.Context) error {
+			var pods kubeapi.List[kubeapi.Pod]
+			if err := s.API().Get(ctx, kubeapi.SystemPath("pods", "")+"?"+dnsPods, &pods); err != nil {
+				return err
+			}
+			live := slices.DeleteFunc(pods.Items, func(p kubeapi.Pod) bool { return p.Metadata.DeletionTimestamp != nil })
+			if len(live) < 2 || slices.ContainsFunc(live, func(p kubeapi.Pod) bool { return p.Spec.NodeName != live[0].Spec.NodeName }) {
+				return nil
+			}
+			if err := s.API().Delete(ctx, kubeapi.SystemPath("pods", live[0].Metadata.Name)); err != nil {
+				return err
+			}
+			return await(ctx, s, s.Lead, func() error {
+				if n, err := podsReady(ctx, s, dnsPods, "kube-dns"); err != nil || n >= len(live) {
+					return err
+				}
+				return &podError{name: "that replaces " + live[0].Metadata.Name, problem: "it has not been made"}
+			})
+		}), nil
+	}
+}
