@@ -58,7 +58,7 @@ type NetworkFile struct {
 // the given one or, if c is nil, a plain one of each Kubernetes version that it lists.
 // What the Manifest lists always wins, even if it is of no use: Check says so.
 func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Additions, error) {
-	cp := &completer{m: m, options: options, bundle: newInventory(listed(m))}
+	cp := &completer{m: m, options: options, bundle: newInventory(Listed(m))}
 	versions := cp.bundle.versions(artifact.Kubeadm)
 	newest := kubeversion.For(kubeversion.Version{Major: 1, Minor: kubeversion.NewestMinor})
 
@@ -87,8 +87,8 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 	return &cp.Additions, nil
 }
 
-// listed returns the index of a bundle that holds only what a Manifest lists.
-func listed(m *manifest.Manifest) *artifact.Index {
+// Listed returns the programs and images that a Manifest lists, as an index with no architectures.
+func Listed(m *manifest.Manifest) *artifact.Index {
 	index := &artifact.Index{}
 	add := func(source manifest.Source, components ...artifact.Component) {
 		for _, component := range components {

@@ -54,7 +54,7 @@ func (o Object) Ready(data []byte) error {
 		Spec     struct{ Replicas int }
 		Status   struct {
 			ObservedGeneration                                              int
-			UpdatedReplicas, AvailableReplicas                              int
+			Replicas, UpdatedReplicas, AvailableReplicas                    int
 			DesiredNumberScheduled, UpdatedNumberScheduled, NumberAvailable int
 			Conditions                                                      []condition
 		}
@@ -63,7 +63,9 @@ func (o Object) Ready(data []byte) error {
 		return fmt.Errorf("%s: %w", o, err)
 	}
 	s := live.Status
-	want, have := live.Spec.Replicas, min(s.UpdatedReplicas, s.AvailableReplicas)
+	// Until the old pods are gone, the available ones may be those.
+	old := max(s.Replicas-s.UpdatedReplicas, 0)
+	want, have := live.Spec.Replicas, min(s.UpdatedReplicas, max(s.AvailableReplicas-old, 0))
 	switch o.Kind {
 	case definition:
 		if !slices.Contains(s.Conditions, condition{"Established", "True"}) {

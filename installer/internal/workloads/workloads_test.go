@@ -1,0 +1,265 @@
+package workloads
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+const (
+	local     = "r.test:5443"
+	dualStack = "kubePodsCIDR: '10.233.64.0/18,fd00:1::/112', kubeServiceCIDR: '10.233.0.0/18,fd00:2::/116'"
+	webYAML   = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: sites.web.test}, spec: {group: web.test, scope: Namespaced,
+  names: {kind: Site, plural: sites}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
+---
+{apiVersion: v1, kind: List, items: [
+  {apiVersion: web.test/v1, kind: Site, metadata: {name: a}},
+  {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: web}},
+  {apiVersion: v1, kind: ConfigMap, metadata: {name: elsewhere, namespace: kube-system}}]}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: web, image: "nginx:{{ .tag }}"}]}}}}
+`
+)
+
+// input returns that of a bundle which covers the Cluster, and whose network YAML is a file.
+func input(t *testing.T, version string, c *manifest.Cluster, networkFile string, images ...string) Input {
+	t.Helper()
+	m := nt.Manifest(t, fmt.Sprintf("kubernetesDistributions: [{version: %s}]\nimages: [%s]", version, strings.Join(images, ", ")))
+	index := nt.Index(t, m, c, needs.Options{})
+	index.Files = append(index.Files, artifact.File{Component: artifact.Chart, Name: "db", Version: "1.0.0", Path: needs.ChartPath("db", "db", "1.0.0")})
+	d := nt.Decide(t, c, index)
+	return Input{
+		Cluster: c, Decisions: d, Selection: needs.Select(index, d), Target: registry.NamingFor(c, local).Target,
+		Open: func(string) (io.ReadCloser, error) { return os.Open(networkFile) },
+	}
+}
+
+// plan returns the workloads and the warnings, and checks that only the local registry is named.
+func plan(t *testing.T, in Input) ([]Workload, string) {
+	t.Helper()
+	all, warnings, err := Plan(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !slices.IsSortedFunc(all, func(a, b Workload) int { return int(a.Phase - b.Phase) }) {
+		t.Error("the workloads are not in the order of their phases")
+	}
+	for _, w := range all {
+		objects, err := kubeyaml.Parse(w.YAML)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, container := range objects.Containers() {
+			if image := container.Get("image").Text(); !strings.HasPrefix(image, local+"/") {
+				t.Errorf("%s runs %q", w.Name, image)
+			}
+		}
+	}
+	return all, strings.Join(warnings, "\n")
+}
+
+func named(t *testing.T, all []Workload, name string) Workload {
+	t.Helper()
+	i := slices.IndexFunc(all, func(w Workload) bool { return w.Name == name })
+	if i < 0 {
+		t.Fatalf("no workload %s", name)
+	}
+	return all[i]
+}
+
+// flat makes YAML comparable whatever its style: "{name: A, value: B}" becomes "name: A value: B".
+func flat(data []byte) string {
+	return strings.Join(strings.Fields(strings.NewReplacer("{", " ", "}", " ", ", ", " ", `"`, "", "'", "").Replace(string(data))), " ")
+}
+
+func TestCalico(t *testing.T) {
+	all, warnings := plan(t, input(t, "v1.20.3", nt.Cluster(t, ""), "testdata/calico.yaml", "mirror.test/kubesphereio/node:v3.20.0"))
+	text := flat(named(t, all, "calico").YAML)
+	nt.Contains(t, text, local+"/kubesphereio/cni:v3.20.0", "CALICO_IPV4POOL_CIDR value: 10.233.64.0/18", "CALICO_IPV4POOL_IPIP value: Always", "-bird-ready", "policy/v1beta1", "role.kubernetes.io/control-plane")
+	nt.Lacks(t, text+warnings, "flexvol", "typha", "IP6", "first-found", "has no effect")
+	if strings.Index(text, "name: NODEIP") > strings.Index(text, "$(NODEIP)") {
+		t.Error("NODEIP is used before it is defined")
+	}
+
+	c := nt.Cluster(t, "network: {plugin: calico, "+dualStack+`, calico: {vxlanMode: CrossSubnet, vethMTU: 1400, ipAutoDetectionMethod: "interface=eth.*",
+  ipv4NatOutgoing: false, defaultIPPOOL: false, typha: {enabled: true, replicas: 3}, controller: {replicas: 2, nodeSelector: {infra: "yes"}}}}`)
+	in := input(t, "v1.30.3", c, "testdata/calico.yaml")
+	all, warnings = plan(t, in)
+	calico := named(t, all, "calico")
+	nt.Contains(t, flat(calico.YAML), "calico_backend: vxlan", "veth_mtu: 1400", "IPIP value: Never", "CALICO_IPV6POOL_VXLAN value: CrossSubnet", "interface=eth.*", "assign_ipv6: true",
+		"V4POOL_NAT_OUTGOING value: false", "NO_DEFAULT_POOLS", "replicas: 3", "replicas: 2", "infra: yes", "FELIX_TYPHAK8SSERVICENAME", "apiVersion: policy/v1 ")
+	nt.Lacks(t, string(calico.YAML), "bird")
+	nt.Contains(t, warnings, "defaultIPPOOL")
+	nt.Contains(t, fmt.Sprint(calico.Wait), "daemonset/calico-node", "deployment/calico-typha")
+	if n := Needs(c, in.Decisions); n.IPIP || fmt.Sprint(n.Ports) != "[{udp 4789 Calico's VXLAN} {tcp 5473 Calico's Typha}]" {
+		t.Errorf("needs: %+v", n)
+	}
+}
+
+func TestFlannel(t *testing.T) {
+	c := nt.Cluster(t, "controlPlaneEndpoint: {internalLoadbalancer: haproxy}\nnetwork: {plugin: flannel, "+dualStack+", flannel: {directRouting: true}, calico: {vethMTU: 1400}}")
+	all, warnings := plan(t, input(t, "v1.25.3", c, "testdata/flannel.yaml"))
+	text := flat(named(t, all, "flannel").YAML)
+	nt.Contains(t, text, "10.233.64.0/18", "fd00:1::/112", "DirectRouting", "--iface=$(NODE_IP)", "--healthz-port=8082", "containerPort: 8082")
+	nt.Lacks(t, text, "PodSecurityPolicy", "8081")
+	nt.Contains(t, warnings, "cluster.yaml:11: network.calico has no effect")
+}
+
+func TestCilium(t *testing.T) {
+	c := nt.Cluster(t, "network: {plugin: cilium, multusCNI: {enabled: true}}\nkubernetes: {disableKubeProxy: true}")
+	all, _ := plan(t, input(t, "v1.29.4", c, "", "cilium/cilium:v1.15.3"))
+	nt.Contains(t, flat(named(t, all, "cilium").Chart.Values), "override: "+local+"/cilium/operator-generic:v1.15.3", "kubeProxyReplacement: true", "exclusive: false", "k8sServicePort: 6443")
+	nt.Contains(t, string(named(t, all, "multus").YAML), "/entrypoint.sh")
+	all, _ = plan(t, input(t, "v1.29.4", c, "", "a/multus-cni:v4.1.0"))
+	nt.Contains(t, string(named(t, all, "multus").YAML), "/thin_entrypoint", "/install_multus")
+}
+
+func TestAddons(t *testing.T) {
+	c := nt.Cluster(t, `addons:
+- name: web
+  namespace: shop
+  preInstall: [{bash: before}]
+  postInstall: [{bash: after}]
+  sources:
+    chart: {name: db, repo: "https://charts.test", valuesFile: db.yaml, values: [auth.password=new]}
+    yaml: {path: [web.yaml], values: {tag: "1"}}`)
+	nt.WriteBeside(t, c, "web.yaml", webYAML)
+	nt.WriteBeside(t, c, "db.yaml", "auth: {user: me, password: old}")
+	all, _ := plan(t, input(t, "v1.30.3", c, "", "nginx:1"))
+	chart, definitions, rest := all[1], all[2], all[3]
+	if len(chart.Before) != 1 || len(rest.After) != 1 || !definitions.Definitions || len(definitions.Wait) != 1 || len(rest.Wait) != 0 {
+		t.Errorf("got %+v", all[1:])
+	}
+	nt.Contains(t, flat(chart.Chart.Values), "user: me password: new")
+	nt.Contains(t, flat(definitions.YAML), "kind: Namespace", "sites.web.test")
+	nt.Contains(t, flat(rest.YAML), "name: a namespace: shop", "name: elsewhere namespace: kube-system", local+"/library/nginx:1")
+}
+
+func TestEveryFaultAtOnce(t *testing.T) {
+	c := nt.Cluster(t, `network: {plugin: calico}
+addons:
+- {name: web, sources: {yaml: {path: [web.yaml], values: {tag: "2"}}}}
+- {name: db, sources: {chart: {name: db, repo: "https://charts.test", valuesFile: db.yaml}}}`)
+	nt.WriteBeside(t, c, "web.yaml", webYAML)
+	_, _, err := Plan(input(t, "v1.30.3", c, "testdata/flannel.yaml"))
+	nt.Contains(t, fmt.Sprint(err), "not Calico's", "lacks the image nginx:2", "addon db: its values file")
+	if fault.KindOf(err) != fault.Unmet {
+		t.Errorf("kind %d", fault.KindOf(err))
+	}
+}
+
+func TestRetargetWorksAfterItsTrip(t *testing.T) {
+	digest := "@sha256:" + strings.Repeat("a", 64)
+	sent, err := NewRetarget(input(t, "v1.30.3", nt.Cluster(t, ""), "", "nginx:1", "q.test/a/b:2"+digest))
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, _ := json.Marshal(sent)
+	var r Retarget
+	if err := json.Unmarshal(data, &r); err != nil {
+		t.Fatal(err)
+	}
+	out, err := r.Rewrite([]byte("{kind: Pod, spec: {containers: [{image: 'docker.io/nginx:1'}, {image: 'q.test/a/b" + digest + "'}, {image: '" + local + "/own:1'}]}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	nt.Contains(t, string(out), local+"/library/nginx:1", local+"/a/b", digest, local+"/own:1")
+	nt.Lacks(t, string(out), "q.test")
+}
+
+func TestKubeSphere(t *testing.T) {
+	const document = `apiVersion: installer.kubesphere.io/v1alpha1
+kind: ClusterConfiguration
+metadata: {name: ks-installer, namespace: kubesphere-system, labels: {version: v3.3.2}}
+spec: {zone: cn, local_registry: old.test, namespace_override: old, etcd: {monitoring: true, endpointIps: localhost}, logging: {enabled: true}, devops: {jenkinsCpuReq: 0.50}}`
+	all, _ := plan(t, input(t, "v1.24.3", nt.Cluster(t, "etcd: {type: kubeadm}\nstorage: {openebs: {basePath: /data/pv}}", document), "", "m.test/kubesphereio/ks-installer:v3.3.2", "a/ks-installer:v3.4.1"))
+	text := flat(named(t, all, "kubesphere").YAML)
+	nt.Contains(t, text, "local_registry: "+local+" namespace_override: kubesphereio", "monitoring: true endpointIps: 192.0.2.1,192.0.2.2", "containerruntime: containerd", "0.50", "ks-installer:v3.3.2")
+	nt.Lacks(t, text, "zone")
+	nt.Contains(t, string(named(t, all, "local storage").YAML), "/data/pv", local+"/openebs/linux-utils:3.3.0")
+
+	all, _ = plan(t, input(t, "v1.24.3", nt.Cluster(t, "etcd: {type: external, external: {endpoints: ['http://192.0.2.8:12379']}}", document), ""))
+	text = flat(named(t, all, "kubesphere").YAML)
+	nt.Contains(t, text, "endpointIps: 192.0.2.8 port: 12379 tlsEnable: false")
+	nt.Lacks(t, text, "namespace_override")
+}
+
+func TestDefaultStorageClass(t *testing.T) {
+	const list = `{"kind": "StorageClassList", "items": [{"provisioner": %q, "metadata": {"name": %q, "annotations": {"storageclass.kubernetes.io/is-default-class": %q}}}]}`
+	for answer, want := range map[string]string{
+		fmt.Sprintf(list, "nfs", "nfs", "true"):                "nfs",
+		fmt.Sprintf(list, "nfs", "nfs", "false"):               "",
+		fmt.Sprintf(list, "openebs.io/local", "local", "true"): "",
+	} {
+		if got, err := DefaultStorageClass([]byte(answer)); got != want || err != nil {
+			t.Errorf("%s: %q, %v", answer, got, err)
+		}
+	}
+	for _, answer := range []string{"", `{"kind": "Status", "code": 500}`} {
+		if _, err := DefaultStorageClass([]byte(answer)); err == nil {
+			t.Errorf("%q is read as no class", answer)
+		}
+	}
+}
+
+func TestBalancers(t *testing.T) {
+	in := input(t, "v1.30.3", nt.Cluster(t, "controlPlaneEndpoint: {internalLoadbalancer: haproxy}"), "", "haproxy:2.6")
+	before, err := HAProxy(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	nt.Contains(t, string(before[0].Content), "bind 127.0.0.1:6443", "server cp1 192.0.2.1:6443", "server cp2 192.0.2.2:6443")
+	in.Cluster.Spec.Hosts[1].InternalAddress = "192.0.2.20"
+	if after, _ := HAProxy(in); string(after[1].Content) == string(before[1].Content) {
+		t.Error("a new configuration does not restart the pod")
+	}
+
+	for _, c := range []struct {
+		version, mode, tag string
+		founding           bool
+		want               []string
+	}{
+		{"v1.29.4", "ARP", "v0.7.2", true, []string{"path: /etc/kubernetes/super-admin.conf", "vip_interface value: eth1", "vip_cidr value: 32"}},
+		{"v1.29.4", "BGP", "v1.0.0", false, []string{"path: /etc/kubernetes/admin.conf", "bgp_peers value: 192.0.2.2:65000::false", "vip_subnet value: 32"}},
+		{"v1.28.0", "ARP", "v0.5.0", true, []string{"path: /etc/kubernetes/admin.conf"}},
+	} {
+		in := input(t, c.version, nt.Cluster(t, "controlPlaneEndpoint: {internalLoadbalancer: kube-vip, address: 192.0.2.9, kubevip: {mode: "+c.mode+"}}"), "", "plndr/kube-vip:"+c.tag)
+		pod, err := KubeVIP(in, VIPNode{in.Cluster.Host("cp1"), "eth1", c.founding})
+		if err != nil {
+			t.Fatal(err)
+		}
+		nt.Contains(t, flat(pod.Content), c.want...)
+	}
+}
+
+func TestReady(t *testing.T) {
+	for _, c := range []struct {
+		kind, json string
+		ready      bool
+	}{
+		{deployment, `{"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": {"observedGeneration": 2, "updatedReplicas": 1, "availableReplicas": 1}}`, true},
+		{deployment, `{"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": {"observedGeneration": 2, "availableReplicas": 1}}`, false},
+		{deployment, `{"spec": {"replicas": 1}, "status": {"replicas": 2, "updatedReplicas": 1, "availableReplicas": 1}}`, false},
+		{daemonSet, `{"metadata": {"generation": 1}, "status": {}}`, false},
+		{daemonSet, `{"status": {"desiredNumberScheduled": 3, "updatedNumberScheduled": 3, "numberAvailable": 2}}`, false},
+		{daemonSet, `{"status": {"desiredNumberScheduled": 3, "updatedNumberScheduled": 3, "numberAvailable": 3}}`, true},
+		{definition, `{"status": {"conditions": [{"type": "Established", "status": "False"}]}}`, false},
+	} {
+		if err := (Object{Kind: c.kind}).Ready([]byte(c.json)); (err == nil) != c.ready {
+			t.Errorf("%s: %v", c.json, err)
+		}
+	}
+}
