@@ -102,6 +102,11 @@ func InitRegistry(ctx context.Context, o Options) error {
 	return installPart(ctx, o, "init registry", preflight.RegistryOnly, registrySteps)
 }
 
+// PushImages adds the bundle's images to a registry that kkbundle runs on the cluster's hosts.
+func PushImages(ctx context.Context, o Options) error {
+	return installPart(ctx, o, "push", preflight.RegistryOnly, pushSteps)
+}
+
 // InitOS installs the packages that the hosts lack, and nothing else.
 func InitOS(ctx context.Context, o Options) error {
 	return installPart(ctx, o, "init os", preflight.PackagesOnly, packageSteps)

@@ -20,6 +20,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -103,6 +104,16 @@ func registrySteps(ctx context.Context, r *run) (steps, error) {
 	s := r.site
 	seeding, err := r.registry(ctx, false)
 	return slices.Concat(r.claim(), steps{s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s))}, seeding), err
+}
+
+func pushSteps(ctx context.Context, r *run) (steps, error) {
+	for _, h := range r.site.Registry.Hosts {
+		if !h.Facts.State.Owns(registrysvc.CAFile) {
+			return nil, fault.Unmet.Errorf("%s has no registry yet: 'kkbundle init registry' installs one and pushes the images", h.Name)
+		}
+	}
+	seeding, err := r.registry(ctx, false)
+	return slices.DeleteFunc(seeding, func(s step) bool { return s.Name != "push" }), err
 }
 
 // packageSteps claims no host: packages are never taken back, so there is nothing to record.

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"path"
 	"strings"
@@ -27,6 +28,11 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
 	if err != nil {
 		return nil, err
+	}
+	if h.Joined() {
+		if config, err = c.configInForce(ctx, h, config); err != nil {
+			return nil, err
+		}
 	}
 	set := converge.Set{
 		Part:  state.PartKubernetes,
@@ -61,6 +67,17 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 		})
 	}
 	return work, err
+}
+
+// configInForce returns the configuration that a control plane was set up with, and says so if the file now gives another.
+func (c *Cluster) configInForce(ctx context.Context, h *site.Host, wanted []byte) ([]byte, error) {
+	have, err := converge.Read(ctx, h.Conn, kubeadm.ConfigPath)
+	if inForce := have[kubeadm.ConfigPath]; len(inForce) > 0 && !bytes.Equal(inForce, wanted) {
+		c.Notef("the file's settings for kubeadm (flags, SANs, feature gates, etcd's endpoints, kubeletConfiguration, kubeProxyConfiguration) "+
+			"differ from those in %s, and are NOT applied to a cluster that is running", kubeadm.ConfigPath)
+		return inForce, nil
+	}
+	return wanted, err
 }
 
 // Init observes that the lead runs a control plane, which it founds if the cluster has none.
