@@ -53,7 +53,7 @@ func LoadInventoryIn(path, workDir string) (*Inventory, error) {
 // readBareIndex returns the content of a JSON file, and nil for anything else.
 func readBareIndex(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil, nil //nolint:nilerr // Open has the better message, and also finds parts by their stem.
+		return nil, nil // Open has the better message, and also finds parts by their stem.
 	}
 	f, err := os.Open(path)
 	if err != nil {

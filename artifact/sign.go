@@ -73,7 +73,8 @@ func (k *PrivateKey) Files(password string) (secret, public []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	public, err = k.key.Public().(minisign.PublicKey).MarshalText()
+	publicKey, _ := k.key.Public().(minisign.PublicKey) // It has no other type.
+	public, err = publicKey.MarshalText()
 	return append(secret, '\n'), append(public, '\n'), err
 }
 

@@ -54,7 +54,7 @@ func (b *Bundle) spool(options OpenOptions) (*io.SectionReader, error) {
 		if size += int64(n); err != nil {
 			return nil, noRoom(err)
 		}
-		if readErr == io.EOF {
+		if errors.Is(readErr, io.EOF) {
 			return io.NewSectionReader(b.scratch, 0, size), nil
 		} else if readErr != nil {
 			return nil, b.damaged(explainGzip(readErr, io.NewSectionReader(b.scratch, 0, size)))

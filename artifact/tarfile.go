@@ -63,7 +63,7 @@ func scanTar(plain *io.SectionReader) (tarFiles, error) {
 	files, where, end := tarFiles{}, "at its start", int64(0)
 	for r, count := tar.NewReader(plain), 0; ; count++ {
 		header, err := r.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return files, checkTarEnd(plain, end, where)
 		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return nil, fmt.Errorf("its tar stream cannot be read %s: %w", where, err)

@@ -104,21 +104,21 @@ type chunk struct {
 }
 
 var (
-	chunks   = sync.Pool{New: func() any { return &chunk{in: make([]byte, chunkSize), done: make(chan struct{}, 1)} }}
-	encoders = sync.Pool{New: func() any {
+	chunks   = pool[chunk]{create: func() *chunk { return &chunk{in: make([]byte, chunkSize), done: make(chan struct{}, 1)} }}
+	encoders = pool[flate.Writer]{create: func() *flate.Writer {
 		w, _ := flate.NewWriter(nil, deflateLevel) // fails only for an unknown level
 		return w
 	}}
 )
 
 func (c *chunk) deflate(size int) {
-	encoder := encoders.Get().(*flate.Writer)
+	encoder := encoders.get()
 	c.out.Reset()
 	encoder.Reset(&c.out)
 	// Writing to a bytes.Buffer cannot fail. Flush ends on a byte boundary, in a block that is not final.
 	_, _ = encoder.Write(c.in[:size])
 	_ = encoder.Flush()
-	encoders.Put(encoder)
+	encoders.put(encoder)
 	c.done <- struct{}{}
 }
 
@@ -139,12 +139,12 @@ func (c *Compressor) Compress(ctx context.Context, w io.Writer, content io.Reade
 			if _, err := w.Write(k.out.Bytes()); err != nil {
 				cancel(err)
 			}
-			chunks.Put(k)
+			chunks.put(k)
 			<-c.slots
 		}
 	})
 	for more := true; more && ctx.Err() == nil; {
-		k := chunks.Get().(*chunk)
+		k := chunks.get()
 		n, err := fill(content, k.in)
 		if err != nil {
 			cancel(err)

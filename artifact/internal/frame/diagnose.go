@@ -62,8 +62,10 @@ func followMember(r io.ReaderAt, offset, size int64) (name string, end int64, er
 	name = fmt.Sprintf("%.200q", header.Name)
 	name = name[1 : len(name)-1]
 	e := Entry{Path: header.Name, Offset: offset, Size: header.Size}
-	if e.Size <= size && compare(r, offset+int64(len(gzipHeader(offset))), blockHeader(len(e.tarHeader()), false), "") != nil {
-		return name, e.End(), nil // stored, so there is no need to read it
+	// Only a deflated entry has its tar header in a block of its own.
+	deflated := compare(r, offset+int64(len(gzipHeader(offset))), blockHeader(len(e.tarHeader()), false), "") == nil
+	if !deflated && e.Size <= size {
+		return name, e.End(), nil
 	}
 	_, err = io.Copy(io.Discard, member)
 	return name, position(), err

@@ -9,13 +9,12 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"sync"
 )
 
 // batchSize is how much of a stored member is read or written at once: a whole number of blocks.
 const batchSize = 8 * (blockHeaderSize + blockSize)
 
-var batches = sync.Pool{New: func() any { return new([batchSize]byte) }}
+var batches = pool[[batchSize]byte]{create: func() *[batchSize]byte { return new([batchSize]byte) }}
 
 // WriteStored writes the entry's member at its offset, and returns the SHA-256 of the content, of which
 // there must be exactly e.Size bytes.
@@ -26,10 +25,10 @@ func (e *Entry) WriteStored(ctx context.Context, w io.WriterAt, content io.Reade
 	payload := io.MultiReader(bytes.NewReader(header), io.TeeReader(body, sum), bytes.NewReader(pad))
 	size := int64(len(header)) + e.Size + int64(len(pad))
 
-	buffer := batches.Get().(*[batchSize]byte)
-	defer batches.Put(buffer)
+	buffer := batches.get()
+	defer batches.put(buffer)
 	out := io.NewOffsetWriter(w, e.Offset)
-	batch, crc := append(buffer[:0], gzipHeader(e.Offset)...), uint32(0)
+	batch, crc := buffer[:copy(buffer[:], gzipHeader(e.Offset))], uint32(0)
 	for left := size; left > 0; {
 		n := int(min(left, blockSize))
 		left -= int64(n)
@@ -60,33 +59,34 @@ func (e *Entry) WriteStored(ctx context.Context, w io.WriterAt, content io.Reade
 type exactReader struct {
 	r          io.Reader
 	size, read int64
-	err        error // what the source last returned
+	ended      bool
+	err        error // what the source failed with
 }
 
-func (x *exactReader) Read(p []byte) (n int, err error) {
+func (x *exactReader) Read(p []byte) (int, error) {
 	if x.read == x.size {
 		return 0, io.EOF
 	}
-	n, x.err = x.r.Read(p[:min(int64(len(p)), x.size-x.read)])
+	n, err := x.r.Read(p[:min(int64(len(p)), x.size-x.read)])
 	x.read += int64(n)
-	if x.err == io.EOF && x.read < x.size {
-		return n, fmt.Errorf("it has %d bytes and should have %d", x.read, x.size)
+	if x.ended = err == io.EOF; !x.ended {
+		x.err = err
+	} else if x.read < x.size {
+		x.err = fmt.Errorf("it has %d bytes and should have %d", x.read, x.size)
 	}
 	return n, x.err
 }
 
 // finish reads the source to its end, where one that checks its own content reports the result.
 func (x *exactReader) finish() error {
-	if x.err == nil {
-		_, x.err = io.ReadFull(x.r, make([]byte, 1))
+	if x.ended || x.err != nil {
+		return x.err
 	}
-	switch x.err {
-	case io.EOF:
-		return nil
-	case nil:
+	n, err := fill(x.r, make([]byte, 1))
+	if n > 0 {
 		return fmt.Errorf("it has more than the %d bytes that it should have", x.size)
 	}
-	return x.err
+	return err
 }
 
 // Section returns the content of a stored entry, unchecked.
@@ -116,8 +116,8 @@ func (s payloadReader) ReadAt(p []byte, offset int64) (int, error) {
 // Verify checks every byte of the entry's member, and calls progress with each count of bytes that it has read.
 // A difference is reported as an *Error.
 func (e *Entry) Verify(ctx context.Context, r io.ReaderAt, progress func(int64)) error {
-	buffer := batches.Get().(*[batchSize]byte)
-	defer batches.Put(buffer)
+	buffer := batches.get()
+	defer batches.put(buffer)
 	if e.Deflate != nil {
 		return e.verifyDeflated(ctx, r, buffer[:], progress)
 	}
