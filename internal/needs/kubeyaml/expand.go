@@ -13,7 +13,8 @@ const (
 )
 
 // expand replaces aliases and "<<" by copies of what they stand for, so that a change
-// in one place stays there. It drops comments, which a changed value could make untrue.
+// in one place stays there. It drops comments, which a changed value could make untrue,
+// and braces, since kubectl takes a stream that starts with one for JSON.
 func expand(n *yaml.Node) (*yaml.Node, error) {
 	budget := maxAliasedNodes
 	return expandNode(n, 0, false, &budget)
@@ -31,7 +32,7 @@ func expandNode(n *yaml.Node, depth int, aliased bool, budget *int) (*yaml.Node,
 			return nil, fmt.Errorf("line %d: the YAML's aliases stand for more than %d values", n.Line, maxAliasedNodes)
 		}
 	}
-	out := &yaml.Node{Kind: n.Kind, Style: n.Style, Tag: n.Tag, Value: n.Value, Line: n.Line}
+	out := &yaml.Node{Kind: n.Kind, Style: n.Style &^ yaml.FlowStyle, Tag: n.Tag, Value: n.Value, Line: n.Line}
 	for _, child := range n.Content {
 		expanded, err := expandNode(child, depth+1, aliased, budget)
 		if err != nil {

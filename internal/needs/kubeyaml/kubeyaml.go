@@ -60,6 +60,7 @@ func From(value any) Node {
 	if err := n.Encode(value); err != nil {
 		panic(fmt.Sprintf("kubeyaml: %T: %v", value, err))
 	}
+	n.Style &^= yaml.FlowStyle // An empty mapping has it, and would keep it once filled.
 	return Node{&n}
 }
 

@@ -52,7 +52,7 @@ func TestRewriteImages(t *testing.T) {
 	}
 	for text, count := range map[string]int{
 		"image: local/busybox": 2, "--helper=local/q.test/op/helper:1": 1, "local/q.test/prometheus:2": 1, "local/": 4,
-		`mode: 0644, paused: no, text: "yes"`: 1, "<<": 0,
+		"mode: 0644\n  paused: no\n  text: \"yes\"": 1, "<<": 0, "{": 0,
 	} {
 		if got := strings.Count(string(out), text); got != count {
 			t.Errorf("%q comes %d times, not %d, in:\n%s", text, got, count, out)
