@@ -187,9 +187,10 @@ func dialTo(address string) func(context.Context, string, string) (net.Conn, err
 	}
 }
 
-func needsPassword(user, password string) interceptor {
+// needsPassword admits the user u.
+func needsPassword(password string) interceptor {
 	return func(w http.ResponseWriter, r *http.Request) bool {
-		if u, p, _ := r.BasicAuth(); u == user && p == password {
+		if u, p, _ := r.BasicAuth(); u == "u" && p == password {
 			return false
 		}
 		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)

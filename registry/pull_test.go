@@ -18,8 +18,8 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func login(host, user, password string) PullOptions {
-	return PullOptions{Auths: map[string]manifest.Auth{host: {Username: user, Password: password}}}
+func login(host, password string) PullOptions {
+	return PullOptions{Auths: map[string]manifest.Auth{host: {Username: "u", Password: password}}}
 }
 
 // tokens is a token service for u:p. Raising generation makes all earlier tokens expire.
@@ -54,25 +54,25 @@ func TestRefusalsAreToldApart(t *testing.T) {
 
 	u.use(new(tokens).intercept)
 	refused(t, PullOptions{}, u.ref(":v"), Denied, "private, or absent")
-	refused(t, login(u.host, "u", "wrong"), u.ref(":v"), LoginRefused, "correct the login")
-	refused(t, login(u.host, "u", "p"), u.ref("/secret"), Denied, "private, or absent")
+	refused(t, login(u.host, "wrong"), u.ref(":v"), LoginRefused, "correct the login")
+	refused(t, login(u.host, "p"), u.ref("/secret"), Denied, "private, or absent")
 
-	u.use(needsPassword("u", "p"))
-	refused(t, login(u.host, "u", "wrong"), u.ref(":v"), LoginRefused, "correct the login")
+	u.use(needsPassword("p"))
+	refused(t, login(u.host, "wrong"), u.ref(":v"), LoginRefused, "correct the login")
 	equal(t, "requests, of which one had the wrong password", u.count("/manifests/"), 2)
 
 	u.use(func(w http.ResponseWriter, _ *http.Request) bool {
 		w.WriteHeader(http.StatusTooManyRequests)
 		return true
 	})
-	equal(t, "temporary", refused(t, PullOptions{}, u.ref(":v"), Unreachable, "higher limit").Temporary(), true)
+	equal(t, "temporary", refused(t, PullOptions{}, u.ref(":v"), Unreachable, "higher limit"), true)
 }
 
 func TestAnExpiredTokenIsRenewed(t *testing.T) {
 	u, service := newUpstream(t), new(tokens)
 	u.multi("v", "linux/amd64", "linux/arm64")
 	u.use(service.intercept)
-	image := resolve(t, login(u.host, "u", "p"), u.ref(":v"))
+	image := resolve(t, login(u.host, "p"), u.ref(":v"))
 	equal(t, "tokens for one image", u.count("/token.*team%2Fapp%3Apull"), 1)
 
 	service.generation.Add(1)
@@ -110,7 +110,7 @@ func TestSavedLogins(t *testing.T) {
 				t.Setenv(c.variable, path)
 			}
 			resolve(t, PullOptions{}, u.ref(":v"))
-			refused(t, login(u.host, "u", "the Manifest comes first"), u.ref(":v"), LoginRefused, "")
+			refused(t, login(u.host, "the Manifest comes first"), u.ref(":v"), LoginRefused, "")
 		})
 	}
 	t.Run("a broken helper warns", func(t *testing.T) {
@@ -159,10 +159,10 @@ func TestCredentialsDoNotFollowARedirect(t *testing.T) {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+r.Host+`/token"`)
 		w.WriteHeader(http.StatusUnauthorized)
 	}))
-	u.use(needsPassword("u", "p"))
-	image := resolve(t, login(u.host, "u", "p"), u.ref(":v"))
+	u.use(needsPassword("p"))
+	image := resolve(t, login(u.host, "p"), u.ref(":v"))
 	u.use(func(w http.ResponseWriter, r *http.Request) bool {
-		if !needsPassword("u", "p")(w, r) {
+		if !needsPassword("p")(w, r) {
 			http.Redirect(w, r, storage.URL+"/blob?signature=secret", http.StatusTemporaryRedirect)
 		}
 		return true
@@ -229,7 +229,7 @@ func TestCertificates(t *testing.T) {
 	host := u.secure(t, cert, nil)
 	with := func(auth manifest.Auth) PullOptions { return PullOptions{Auths: map[string]manifest.Auth{host: auth}} }
 
-	equal(t, "temporary", refused(t, PullOptions{}, host+"/team/app:v", Unreachable, "certsPath").Temporary(), false)
+	equal(t, "temporary", refused(t, PullOptions{}, host+"/team/app:v", Unreachable, "certsPath"), false)
 	for _, auth := range []manifest.Auth{{CertsPath: cert.dir}, {CAFile: cert.certFile}, {SkipTLSVerify: true}, {PlainHTTP: true}} {
 		resolve(t, with(auth), host+"/team/app:v")
 	}

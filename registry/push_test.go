@@ -242,7 +242,7 @@ func TestPushStopsAtDamage(t *testing.T) {
 func TestProbeNamesTheFix(t *testing.T) {
 	isolate(t)
 	target, cert := newFake(t), newCertificate(t)
-	target.use(needsPassword("u", `p$ '"\:`))
+	target.use(needsPassword(`p$ '"\:`))
 	d := Destination{Naming: Naming{Registry: "registry.kkbundle.internal"}, Dial: dialTo(target.host)}
 	fails(t, Probe(t.Context(), d), fault.Failed, "--plain-http")
 	d.Dial = dialTo(target.secure(t, cert, nil))

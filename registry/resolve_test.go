@@ -155,7 +155,7 @@ func TestLimitsAndWrongAnswers(t *testing.T) {
 			_, _ = io.WriteString(w, body)
 			return true
 		})
-		equal(t, "temporary", refused(t, PullOptions{}, u.ref(pinned), Unsupported, want, "amd64").Temporary(), false)
+		equal(t, "temporary", refused(t, PullOptions{}, u.ref(pinned), Unsupported, want, "amd64"), false)
 	}
 }
 

@@ -35,10 +35,16 @@ echo root:x:0: >/etc/group && exec "$@"`
 	return append([]string{"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script, "sh", program(t, args[0])}, args[1:]...)
 }
 
+// flattened runs a registry with two sources' images in one repository, and points the environment at it.
 func flattened(t *testing.T) *embedded {
 	e := newEmbedded(t)
 	e.NamespaceOverride = "flat"
 	b := bundletest.New(t).Image("docker.io/library/nginx:1", both...).Image("quay.io/library/nginx:2", both...).Open()
+	// A runtime that falls back on the real source must not get out.
+	proxy := tunnel(t, e.address)
+	for name, value := range map[string]string{"SSL_CERT_FILE": e.cert.certFile, "HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "none"} {
+		t.Setenv(name, value)
+	}
 	must(Push(t.Context(), b, e.Destination, PushOptions{}))
 	return e
 }
@@ -67,13 +73,12 @@ func TestContainerdPulls(t *testing.T) {
 	socket := startContainerd(t, dir)
 	t.Log(runProgram(t, "containerd", "--version"))
 	for _, source := range []string{"docker.io", "quay.io"} {
-		writeFile(t, filepath.Join(dir, "hosts", source, "hosts.toml"), fmt.Sprintf("server = \"https://%s\"\nca = %q\n", e.address, e.cert.certFile))
+		writeFile(t, filepath.Join(dir, "hosts", source, "hosts.toml"), fmt.Sprintf("server = %q\n[host.%[1]q]\n", "https://"+e.address))
 	}
-	t.Setenv("SSL_CERT_FILE", e.cert.certFile)
 	ctr := func(args ...string) []string {
 		return append([]string{"ctr", "--address", socket, args[0], args[1], "--hosts-dir", filepath.Join(dir, "hosts")}, args[2:]...)
 	}
-	for _, reference := range []string{"docker.io/library/nginx:1", "quay.io/library/nginx:2", e.address + "/flat/nginx:2"} {
+	for _, reference := range []string{"docker.io/library/nginx:1", "quay.io/library/nginx:2", EmbeddedAddress + "/flat/nginx:2"} {
 		runProgram(t, ctr("content", "fetch", "--all-platforms", reference)...)
 	}
 	turnedDown(t, ctr("content", "fetch", "docker.io/library/nginx:2")...)
@@ -82,8 +87,8 @@ func TestContainerdPulls(t *testing.T) {
 	if !strings.Contains(runProgram(t, "ctr", "--version"), " 1.") {
 		push = append(push, "--local")
 	}
-	turnedDown(t, ctr(append(push, e.address+"/own/copy:1", "quay.io/library/nginx:2")...)...)
-	runProgram(t, ctr(append(push, "--user", "kkbundle:secret", e.address+"/own/copy:1", "quay.io/library/nginx:2")...)...)
+	turnedDown(t, ctr(append(push, EmbeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
+	runProgram(t, ctr(append(push, "--user", "kkbundle:secret", EmbeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
 }
 
 // tunnel is a proxy that leads every name to one address.
@@ -106,11 +111,10 @@ func tunnel(t *testing.T, address string) string {
 func TestDockerPulls(t *testing.T) {
 	isolate(t)
 	program(t, "dockerd")
-	e, dir := flattened(t), t.TempDir()
-	socket, proxy := "unix://"+filepath.Join(dir, "d.sock"), tunnel(t, e.address)
-	for name, value := range map[string]string{"SSL_CERT_FILE": e.cert.certFile, "HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "none", "DOCKER_HOST": socket} {
-		t.Setenv(name, value)
-	}
+	flattened(t)
+	dir := t.TempDir()
+	socket := "unix://" + filepath.Join(dir, "d.sock")
+	t.Setenv("DOCKER_HOST", socket)
 	startProgram(t, `(API listen on)`, confined(t, "dockerd", "--host", socket, "--data-root", filepath.Join(dir, "docker"), "--containerd", startContainerd(t, dir),
 		"--storage-driver=vfs", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", "--registry-mirror=https://"+HubMirrorName+":5443")...)
 	t.Log(runProgram(t, "dockerd", "--version"))

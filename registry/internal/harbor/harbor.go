@@ -43,7 +43,7 @@ func detect(ctx context.Context, c *client.Client) bool {
 	if err != nil {
 		return false // Other registries turn the path down in all sorts of ways.
 	}
-	defer client.Discard(resp)
+	defer resp.Body.Close()
 	var info struct {
 		AuthMode string `json:"auth_mode"`
 		Version  string `json:"harbor_version"`
@@ -65,7 +65,7 @@ func lacks(ctx context.Context, c *client.Client, project string) (bool, error) 
 	if err != nil {
 		return false, err
 	}
-	client.Discard(resp)
+	defer resp.Body.Close()
 	return resp.StatusCode == http.StatusNotFound, nil
 }
 
@@ -80,8 +80,8 @@ func Create(ctx context.Context, c *client.Client, project string, public bool) 
 	}
 	r := client.Request{Method: http.MethodPost, URL: root + "/projects", Login: client.BasicLogin}.WithBytes("application/json", body)
 	resp, err := c.Expect(ctx, r, http.StatusCreated, http.StatusConflict)
-	if err == nil {
-		client.Discard(resp)
+	if err != nil {
+		return err
 	}
-	return err
+	return resp.Body.Close()
 }

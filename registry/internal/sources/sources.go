@@ -57,7 +57,8 @@ func NewFinder(auths map[string]manifest.Auth, mirrors map[string]string, wrap f
 	var problems []error
 	for _, from := range slices.Sorted(maps.Keys(mirrors)) {
 		to, plain := strings.CutPrefix(mirrors[from], "http://")
-		m, fromErr, toErr := mirror{plain: plain}, error(nil), error(nil)
+		m := mirror{plain: plain}
+		var fromErr, toErr error
 		m.from, fromErr = CleanPrefix(from)
 		m.to, toErr = CleanPrefix(strings.TrimPrefix(to, "https://"))
 		if err := errors.Join(fromErr, toErr); err != nil {
