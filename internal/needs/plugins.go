@@ -37,7 +37,7 @@ var plugins = map[string]plugin{
 		suitable: func(c kubeversion.Components) string { return c.Flannel },
 		download: func(version string) (string, string) {
 			url := "https://github.com/flannel-io/flannel/releases/download/" + version + "/kube-flannel.yml"
-			if older(version, "v0.21.3") {
+			if older(version, "v0.24") { // Older releases may have no files attached.
 				url = "https://raw.githubusercontent.com/flannel-io/flannel/" + version + "/Documentation/kube-flannel.yml"
 			}
 			return url, "kube-flannel-" + version + ".yml"

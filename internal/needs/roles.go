@@ -61,7 +61,7 @@ const (
 // roleSpec says how to recognise a role's image, and where its maker publishes it.
 type roleSpec struct {
 	role Role
-	// repository is the maker's. Any image with the same last segment can take the role.
+	// repository is where the image is added from. Any image with the same last segment can take the role.
 	repository string
 	// tag tells the image from others of that name, such as Node.js from Calico's node.
 	tag    *regexp.Regexp
@@ -102,7 +102,7 @@ var roleSpecs = []roleSpec{
 
 	{OpenEBSProvisioner, "docker.io/openebs/provisioner-localpv", numbered, ""},
 	{OpenEBSHelper, "docker.io/openebs/linux-utils", numbered, ""},
-	{NodeFeatureDiscovery, "registry.k8s.io/nfd/node-feature-discovery", numbered, ""},
+	{NodeFeatureDiscovery, "docker.io/kubesphere/node-feature-discovery", numbered, ""},
 
 	{KubeSphereInstaller, "docker.io/kubesphere/ks-installer", anyTag, kubeSphereFamily},
 	{KubeSphereAPIServer, "docker.io/kubesphere/ks-apiserver", anyTag, kubeSphereFamily},
