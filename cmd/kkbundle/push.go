@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
@@ -24,7 +25,7 @@ func init() {
 type pushFlags struct {
 	bundle                                  *bundleFlags
 	imagesDir, to, clusterFile              string
-	username, caFile                        string
+	username, caFile, knownHosts            string
 	passwordStdin, plainHTTP, skipTLSVerify bool
 	options                                 registry.PushOptions
 }
@@ -39,6 +40,7 @@ func newPushCommand() *cobra.Command {
 docker.io/calico/cni:v1 becomes HOST/calico/cni:v1, and a name with no namespace,
 such as registry.k8s.io/pause, becomes HOST/library/pause. With -f, the Cluster's
 privateRegistry, auths, namespaceOverride and namespaceRewrite apply, and flags win over them.
+A registry that kkbundle runs on the Cluster's hosts is reached over SSH.
 
 Only what the registry lacks is sent, so a push can always be run again. Nothing is
 changed if two images would share a name, if a tag would lose a platform, or if a
@@ -59,6 +61,7 @@ delta needs a layer that the registry lacks. Harbor's missing projects are creat
 	flags.StringVar(&f.caFile, "ca-file", "", "also trust the authorities in this PEM `FILE`")
 	flags.BoolVar(&f.plainHTTP, "plain-http", false, "allow HTTP without TLS, which loopback addresses always may use")
 	flags.BoolVar(&f.skipTLSVerify, "skip-tls-verify", false, "accept any certificate")
+	flags.StringVar(&f.knownHosts, "known-hosts", "", "the `FILE` of SSH host keys (default ~/.ssh/known_hosts)")
 	flags.BoolVar(&f.options.Overwrite, "overwrite", false, "replace a tag even if that drops a platform from it")
 	flags.BoolVar(&f.options.PublicProjects, "public-projects", false, "let anyone pull from the Harbor projects that are created")
 	flags.IntVar(&f.options.Parallel, "parallel", registry.DefaultParallel, "have at most `N` requests under way")
@@ -75,7 +78,27 @@ func (f *pushFlags) run(cmd *cobra.Command) error {
 	if f.options.Parallel < 1 {
 		return fault.Invalid.Errorf("--parallel must be at least 1")
 	}
-	destination, err := f.destination(cmd)
+	// A script's unset variable must not send the images somewhere else.
+	if cmd.Flags().Changed("to") && f.to == "" {
+		return fault.Invalid.Errorf("--to is empty")
+	}
+	var cluster *manifest.Cluster
+	if f.clusterFile != "" {
+		var warnings []manifest.Problem
+		var err error
+		cluster, warnings, err = manifest.LoadCluster(f.clusterFile, manifest.ClusterOptions{Offsite: true})
+		if err == nil && f.to == "" && (registry.IsEmbedded(cluster) || len(cluster.HostsWithRole(manifest.RoleRegistry)) > 0) {
+			return f.runOverSSH(cmd)
+		}
+		printClusterWarnings(cmd, warnings)
+		if err != nil {
+			return err
+		}
+	}
+	if cmd.Flags().Changed("known-hosts") {
+		fmt.Fprintln(cmd.ErrOrStderr(), "note: --known-hosts has no effect: this registry is reached without SSH")
+	}
+	destination, err := f.destination(cmd, cluster)
 	if err != nil {
 		return err
 	}
@@ -94,6 +117,30 @@ func (f *pushFlags) run(cmd *cobra.Command) error {
 	return nil
 }
 
+// runOverSSH fills a registry that kkbundle runs on the Cluster's hosts, where its CA and login are kept.
+func (f *pushFlags) runOverSSH(cmd *cobra.Command) error {
+	var idle []string
+	for _, name := range []string{"username", "ca-file", "plain-http", "skip-tls-verify", "overwrite", "public-projects", "parallel"} {
+		if cmd.Flags().Changed(name) {
+			idle = append(idle, "--"+name)
+		}
+	}
+	if len(idle) > 0 {
+		return fault.Invalid.Errorf("the registry of %s runs on its hosts and is filled over SSH, which has no use for %s; to reach a registry directly, name it with --to",
+			f.clusterFile, strings.Join(idle, ", "))
+	}
+	hosts := clusterFlags{file: f.clusterFile, yes: true, options: installer.Options{KnownHosts: f.knownHosts}}
+	options, err := hosts.load(cmd)
+	if err != nil {
+		return err
+	}
+	if options.Bundle, err = f.open(cmd); err != nil {
+		return err
+	}
+	defer options.Bundle.Close()
+	return installer.PushImages(cmd.Context(), options)
+}
+
 func (f *pushFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
 	dir := f.imagesDir
 	// With neither flag, KubeKey pushes what it has unpacked.
@@ -110,20 +157,13 @@ func (f *pushFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
 	return f.bundle.open(cmd)
 }
 
-func (f *pushFlags) destination(cmd *cobra.Command) (d registry.Destination, err error) {
+func (f *pushFlags) destination(cmd *cobra.Command, cluster *manifest.Cluster) (d registry.Destination, err error) {
 	to, plain := strings.CutPrefix(f.to, "http://")
 	d.Registry = strings.TrimPrefix(to, "https://")
-	if f.clusterFile != "" {
-		cluster, err := loadRegistrySettings(cmd, f.clusterFile)
-		if err != nil {
-			return d, err
-		}
+	if cluster != nil {
 		if d, err = registry.DestinationAt(cluster, d.Registry); err != nil {
 			return d, err
 		}
-	}
-	if d.Embedded {
-		return d, fault.Invalid.Errorf("%s uses the registry that kkbundle runs on its hosts, which is filled over SSH: run 'kkbundle init registry -f %[1]s -a %s', or name another registry with --to", f.clusterFile, f.bundle.path)
 	}
 	for _, text := range d.Warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", text)
@@ -146,13 +186,10 @@ func (f *pushFlags) destination(cmd *cobra.Command) (d registry.Destination, err
 	return d, nil
 }
 
-// loadRegistrySettings reads a Cluster file for a command that does not reach its hosts.
-func loadRegistrySettings(cmd *cobra.Command, path string) (*manifest.Cluster, error) {
-	cluster, warnings, err := manifest.LoadCluster(path, manifest.ClusterOptions{Offsite: true})
+func printClusterWarnings(cmd *cobra.Command, warnings []manifest.Problem) {
 	for _, warning := range warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
 	}
-	return cluster, err
 }
 
 func printPushResult(w io.Writer, result *registry.PushResult) {

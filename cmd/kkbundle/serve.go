@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -37,7 +38,8 @@ and containerd can use ADDR as a mirror of any registry. Anyone who can reach AD
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if clusterFile != "" {
-			cluster, err := loadRegistrySettings(cmd, clusterFile)
+			cluster, warnings, err := manifest.LoadCluster(clusterFile, manifest.ClusterOptions{Offsite: true})
+			printClusterWarnings(cmd, warnings)
 			if err != nil {
 				return err
 			}
