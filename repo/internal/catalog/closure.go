@@ -78,7 +78,7 @@ func (s *solver) solve(names []string) (map[string]error, error) {
 			return nil, err
 		}
 	}
-	for i := 0; i < len(s.conditions); i++ {
+	for i := 0; i < len(s.conditions); i++ { //nolint:intrange // The list grows meanwhile.
 		if err := s.anticipate(s.conditions[i]); err != nil {
 			return nil, err
 		}
@@ -122,7 +122,7 @@ func (s *solver) branch(r Requirement) (Requirement, bool) {
 func (s *solver) settle() error {
 	for before := -1; before != len(s.chosen); {
 		before = len(s.chosen)
-		for i := 0; i < len(s.conditions); i++ {
+		for i := 0; i < len(s.conditions); i++ { //nolint:intrange // The list grows meanwhile.
 			if r, needed := s.branch(s.conditions[i].Requirement); needed && !s.holds(r) {
 				if err := s.require(r, s.conditions[i].of); err != nil {
 					return err

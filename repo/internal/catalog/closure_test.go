@@ -113,3 +113,17 @@ func TestClosureOfAHopelessLadder(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestClosureAmongManyNames(t *testing.T) {
+	packages := []string{"a 1; Depends: p0-0, p2-39999, p3-0 (>= 1) | shared"}
+	for i := range 4 {
+		var provides strings.Builder
+		for j := range 40000 {
+			fmt.Fprintf(&provides, "p%d-%d, ", i, j)
+		}
+		packages = append(packages, fmt.Sprintf("p%d 1; Provides: %sshared", i, &provides))
+	}
+	if got := closure(t, deb.Format{}, packages, "a"); got != "[a 1 p0 1 p2 1]" {
+		t.Error(got)
+	}
+}

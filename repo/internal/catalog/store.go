@@ -16,6 +16,9 @@ const (
 	maxNames   = 8 << 20
 )
 
+// runLength keys are kept together. One slice of them all would need twice its size whenever it grew.
+const runLength = 1 << 16
+
 // Store holds whole archives' indexes in a temporary file. In memory it keeps eight bytes for each name that a package
 // offers, and only those packages that were looked up.
 type Store struct {
@@ -24,8 +27,9 @@ type Store struct {
 	writer  *bufio.Writer
 	size    int64
 	records []location
-	// keys are a name's hash above a record's number. Sorted, they are the index.
-	keys   []uint64
+	// runs hold keys: a name's hash above a record's number. Each sorted, they are the index.
+	runs   [][]uint64
+	names  int
 	sorted bool
 	seed   maphash.Seed
 	parsed map[int]*Package
@@ -52,11 +56,15 @@ func (s *Store) key(name string) uint64 { return maphash.String(s.seed, name) &^
 
 // Add stores a package's record, to be found under these names.
 func (s *Store) Add(source int, record []byte, names []string) error {
-	if len(s.records) == maxRecords || len(s.keys)+len(names) > maxNames {
+	if s.names += len(names); len(s.records) == maxRecords || s.names > maxNames {
 		return fmt.Errorf("the indexes exceed the limits of %d packages and %d provided names", maxRecords, maxNames)
 	}
+	if len(s.runs) == 0 || len(s.runs[len(s.runs)-1])+len(names) > runLength {
+		s.runs = append(s.runs, make([]uint64, 0, runLength))
+	}
+	run := &s.runs[len(s.runs)-1]
 	for _, name := range names {
-		s.keys = append(s.keys, s.key(name)|uint64(len(s.records)))
+		*run = append(*run, s.key(name)|uint64(len(s.records)))
 	}
 	s.records = append(s.records, location{s.size, int32(len(record)), int32(source)})
 	s.size += int64(len(record))
@@ -71,17 +79,22 @@ func (s *Store) Lookup(name string) ([]*Package, error) {
 		if err := s.writer.Flush(); err != nil {
 			return nil, err
 		}
-		slices.Sort(s.keys)
-		s.keys, s.sorted = slices.Compact(s.keys), true
+		for i, run := range s.runs {
+			slices.Sort(run)
+			s.runs[i] = slices.Compact(run)
+		}
+		s.sorted = true
 	}
 	var found []*Package
 	key := s.key(name)
-	for i, _ := slices.BinarySearch(s.keys, key); i < len(s.keys) && s.keys[i]-key < maxRecords; i++ {
-		p, err := s.load(int(s.keys[i] - key))
-		if err != nil {
-			return nil, err
+	for _, run := range s.runs {
+		for i, _ := slices.BinarySearch(run, key); i < len(run) && run[i]-key < maxRecords; i++ {
+			p, err := s.load(int(run[i] - key))
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, p)
 		}
-		found = append(found, p)
 	}
 	return found, nil
 }

@@ -29,12 +29,12 @@ func want(t *testing.T, err error, text string) {
 	}
 }
 
-// v3 signs as old build services do, at any time and with any hash.
-func v3(t *testing.T, s *repotest.Signer, data string, hashID byte, year int) []byte {
+// v3 signs the text "rpm" as old build services do, at any time and with any hash.
+func v3(t *testing.T, s *repotest.Signer, hashID byte, year int) []byte {
 	t.Helper()
 	signed := binary.BigEndian.AppendUint32([]byte{0}, uint32(time.Date(year, 1, 1, 1, 0, 0, 0, time.UTC).Unix()))
 	h := v3Hashes[hashID].New()
-	h.Write(append([]byte(data), signed...))
+	h.Write(append([]byte("rpm"), signed...))
 	key, _ := s.Entity.PrivateKey.PrivateKey.(*rsa.PrivateKey)
 	value, err := key.Sign(nil, h.Sum(nil), crypto.SignerOpts(v3Hashes[hashID]))
 	repotest.Must(t, err)
@@ -55,11 +55,11 @@ func TestVerify(t *testing.T) {
 	want(t, verify("index", ""), "cannot be read")
 	want(t, verify("index", "<html>"), "cannot be read")
 
-	want(t, verify("rpm", string(v3(t, archive, "rpm", 8, 2020))), "")
-	want(t, verify("RPM", string(v3(t, archive, "rpm", 8, 2020))), "changed after it was signed")
-	want(t, verify("rpm", string(v3(t, archive, "rpm", 8, 2021))), "not valid when it signed")
-	want(t, verify("rpm", string(v3(t, archive, "rpm", 2, 2020))), "SHA-1")
-	want(t, k.VerifyPackage(strings.NewReader("rpm"), v3(t, archive, "rpm", 2, 2020)), "")
+	want(t, verify("rpm", string(v3(t, archive, 8, 2020))), "")
+	want(t, verify("RPM", string(v3(t, archive, 8, 2020))), "changed after it was signed")
+	want(t, verify("rpm", string(v3(t, archive, 8, 2021))), "not valid when it signed")
+	want(t, verify("rpm", string(v3(t, archive, 2, 2020))), "SHA-1")
+	want(t, k.VerifyPackage(strings.NewReader("rpm"), v3(t, archive, 2, 2020)), "")
 
 	message := archive.Clearsigned("Suite: a\n-b \n")
 	if text, err := SplitClearsigned([]byte("Suite: forged\n\n"+message+"Suite: forged\n"), k); err != nil || !strings.HasPrefix(string(text), "Suite: a\n-b\n") || strings.Contains(string(text), "forged") {
@@ -84,7 +84,7 @@ func TestGnuPGAcceptsTheVersion3Signature(t *testing.T) {
 	s, dir := repotest.NewSigner(t, 0), t.TempDir()
 	key, err := dearmor([]byte(s.Public()))
 	repotest.Must(t, err)
-	for name, content := range map[string]string{"key.gpg": string(key), "data": "rpm", "data.sig": string(v3(t, s, "rpm", 8, 2020))} {
+	for name, content := range map[string]string{"key.gpg": string(key), "data": "rpm", "data.sig": string(v3(t, s, 8, 2020))} {
 		repotest.Write(t, filepath.Join(dir, name), content)
 	}
 	if status := repotest.Run(t, dir, "gpgv", "--homedir", ".", "--status-fd", "1", "--keyring", "./key.gpg", "data.sig", "data"); !strings.Contains(string(status), "VALIDSIG") {
