@@ -93,8 +93,6 @@ type Traits struct {
 	// CgroupV2 means that the kubelet supports cgroup v2 as a stable feature. Older ones run on it too.
 	CgroupV2 bool
 	CgroupV1 CgroupV1
-	// NeedsCrictl and NeedsConntrack mean that kubeadm's preflight fails without that program.
-	NeedsCrictl, NeedsConntrack bool
 	// RemovedKubeletFlags are flags of older releases that stop this kubelet from starting.
 	RemovedKubeletFlags []string
 }
@@ -130,7 +128,6 @@ var history = []struct {
 		t.MinStackedEtcd, t.MinContainerd = "3.3.0", "1.3.0"
 		t.Dockershim, t.PodInfraFlag, t.PodSecurityPolicy = true, true, true
 		t.DualStackGate, t.TTLAfterFinishedGate = true, true
-		t.NeedsCrictl, t.NeedsConntrack = true, true
 		t.EndpointSliceBeta = true
 	}},
 	{21, func(t *Traits) {
@@ -161,7 +158,6 @@ var history = []struct {
 		t.NFTables = true
 		t.MinStackedEtcd = "3.5.11" // The probes ask for /livez and /readyz.
 	}},
-	{32, func(t *Traits) { t.NeedsCrictl, t.NeedsConntrack = false, false }},
 	{35, func(t *Traits) {
 		t.CgroupV1 = CgroupV1Refused
 		t.IPVSDeprecated = true

@@ -13,7 +13,7 @@ import (
 )
 
 // MaxSize is the largest YAML that Parse reads, in bytes.
-const MaxSize = 32 << 20
+const MaxSize = 16 << 20
 
 // Node is an object or a part of one. The zero Node stands for something absent:
 // reading it gives nothing, and changing it does nothing.

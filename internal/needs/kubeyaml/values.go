@@ -6,13 +6,14 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
 
 // Limits on a name in an assignment.
 const (
-	maxListIndex = 65536
+	maxListIndex = 4096
 	maxNameDepth = 30
 )
 
@@ -34,6 +35,9 @@ func ChartValues(file []byte, assignments []string) ([]byte, error) {
 		}
 	}
 	for i, assignment := range assignments {
+		if !utf8.ValidString(assignment) {
+			return nil, fmt.Errorf("values[%d] is not UTF-8", i)
+		}
 		for s := (scanner{assignment}); s.rest != ""; {
 			if err := s.assign(root); err != nil {
 				return nil, fmt.Errorf("values[%d]: %w", i, err)
@@ -146,10 +150,12 @@ func become(n *yaml.Node, kind yaml.Kind) {
 
 func entry(n *yaml.Node, key string) *yaml.Node {
 	become(n, yaml.MappingNode)
-	if (Node{n}).valueIndex(key) < 0 {
-		n.Content = append(n.Content, From(key).n, null())
+	if i := (Node{n}).valueIndex(key); i >= 0 {
+		return n.Content[i]
 	}
-	return n.Content[Node{n}.valueIndex(key)]
+	value := null()
+	n.Content = append(n.Content, From(key).n, value)
+	return value
 }
 
 func item(n *yaml.Node, index int) *yaml.Node {
