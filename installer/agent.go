@@ -15,6 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/harbor"
 	"kkbundle.dev/kkbundle/installer/internal/health"
 	"kkbundle.dev/kkbundle/installer/internal/hooks"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
@@ -36,6 +37,7 @@ func procedures() []host.Procedure {
 		[]host.Procedure{facts.Gather},
 		control.Procs,
 		converge.Procs,
+		harbor.Procs,
 		health.Procs,
 		hooks.Procs,
 		kubeapi.Procs,

@@ -8,6 +8,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/harbor"
 	"kkbundle.dev/kkbundle/installer/internal/health"
 	"kkbundle.dev/kkbundle/installer/internal/hooks"
 	"kkbundle.dev/kkbundle/installer/internal/netsetup"
@@ -58,7 +59,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 	}, seeding, steps{
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
-		s.Step(step{Name: "runtime"}, s.Nodes(), runtimes.Observe(s)),
+		s.Step(step{Name: "runtime"}, without(s.Nodes(), harbor.Hosts(s)...), runtimes.Observe(s)),
 		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Programs), netsetup.ServiceRoute(s))),
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
 		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, store.Member),
@@ -89,6 +90,10 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 // registry returns the steps that run the registry, where that is kkbundle's to do, and seed it.
 func (r *run) registry(ctx context.Context, skipPush bool) (steps, error) {
 	s := r.site
+	own, err := harbor.Load(ctx, s, r.log.Hide)
+	if err != nil {
+		return nil, err
+	}
 	service, err := registrysvc.Load(ctx, s)
 	if err != nil {
 		return nil, err
@@ -96,6 +101,8 @@ func (r *run) registry(ctx context.Context, skipPush bool) (steps, error) {
 	r.log.Hide(s.Registry.Destination.Password)
 	return steps{
 		s.Step(step{Name: "registry"}, only(s.Registry.Kind == site.Embedded, s.Registry.Hosts), site.Converge(service.Embedded)),
+		s.Step(step{Name: "harbor-runtime"}, harbor.Hosts(s), own.Runtime),
+		s.Step(step{Name: "harbor"}, harbor.Hosts(s), own.Observe(service)),
 		s.Step(step{Name: "push"}, only(!skipPush, registrysvc.Seeders(s)), service.Seed),
 	}, nil
 }
@@ -103,7 +110,10 @@ func (r *run) registry(ctx context.Context, skipPush bool) (steps, error) {
 func registrySteps(ctx context.Context, r *run) (steps, error) {
 	s := r.site
 	seeding, err := r.registry(ctx, false)
-	return slices.Concat(r.claim(), steps{s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s))}, seeding), err
+	return slices.Concat(r.claim(), steps{
+		s.Step(step{Name: "packages"}, harbor.Hosts(s), packages.Observe(s)), // Docker needs iptables.
+		s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s)),
+	}, seeding), err
 }
 
 func pushSteps(ctx context.Context, r *run) (steps, error) {

@@ -1,0 +1,266 @@
+// Package harbor installs Harbor from its offline installer.
+//
+// It takes the steps of the release's install.sh one by one (load the images, run
+// prepare, start Compose), so that each can be observed and is repeated only when needed.
+package harbor
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// Harbor's files on its hosts.
+const (
+	Unit = "harbor.service"
+	Dir  = "/opt/harbor"
+
+	configFile   = Dir + "/harbor.yml"
+	templateFile = configFile + ".tmpl"
+	composeFile  = Dir + "/docker-compose.yml"
+	logDir       = "/var/log/harbor"
+)
+
+const (
+	// admin is the only account that a new Harbor has.
+	admin = "admin"
+	// preparedKey names, in a host's state, the hash of what prepare last ran on.
+	preparedKey = "harbor prepare"
+)
+
+//go:embed harbor.service
+var unitText []byte
+
+// Hosts returns the hosts that run Harbor, if the cluster has one.
+func Hosts(s *site.Site) []*site.Host {
+	if s.Registry.Kind != site.Harbor {
+		return nil
+	}
+	return s.Registry.Hosts
+}
+
+// passwords are those that Harbor writes into its database when it first starts.
+// They lie beside the data, since they must last as long as it does.
+type passwords struct {
+	Admin    string `json:"admin"`
+	Database string `json:"database"`
+}
+
+func passwordsFile(s *site.Site) string {
+	return s.Spec.Registry.RegistryDataDir + "/kkbundle-passwords.json"
+}
+
+// Harbor is the Harbor of one site.
+type Harbor struct {
+	*site.Site
+	passwords map[*site.Host]passwords
+}
+
+// Load reads the passwords that go with each host's data, or makes them. If the Cluster file has no
+// credential, the administrator's goes into the site's Destination: call it before registrysvc.Load makes one up.
+func Load(ctx context.Context, s *site.Site, hide func(secrets ...string)) (*Harbor, error) {
+	r, path, d := &Harbor{s, map[*site.Host]passwords{}}, passwordsFile(s), &s.Registry.Destination
+	for _, h := range Hosts(s) {
+		files, err := converge.Read(ctx, h.Conn, path)
+		if err != nil {
+			return nil, err
+		}
+		var kept passwords
+		if data, has := files[path]; has && json.Unmarshal(data, &kept) != nil {
+			return nil, fmt.Errorf("%s: %s is damaged: restore it from a backup, or write it again with the two passwords in %s", h.Name, path, configFile)
+		}
+		if cmp.Or(d.Username, admin) == admin {
+			d.Password = cmp.Or(d.Password, kept.Admin, rand.Text())
+			kept.Admin = d.Password
+		}
+		kept.Database = cmp.Or(kept.Database, rand.Text())
+		hide(kept.Database)
+		r.passwords[h] = kept
+	}
+	return r, nil
+}
+
+// Runtime observes Docker on a host. On a node it observes the cluster's runtime first, whose containerd Docker shares.
+func (r *Harbor) Runtime(ctx context.Context, h *site.Host) (engine.Work, error) {
+	if err := r.check(ctx, h); err != nil {
+		return nil, err
+	}
+	switch {
+	case !h.Spec.IsNode():
+		return runtimes.Docker(r.Site)(ctx, h)
+	case runtimes.IsDocker(r.Site):
+		return runtimes.Observe(r.Site)(ctx, h)
+	}
+	return site.Sequence(runtimes.Observe(r.Site), runtimes.Docker(r.Site))(ctx, h)
+}
+
+// check refuses a host on which Harbor cannot be installed, or only at a loss.
+func (r *Harbor) check(ctx context.Context, h *site.Host) error {
+	if missing := r.missing(h); missing != nil {
+		return engine.Explain(fmt.Errorf("the bundle lacks what Harbor needs for %s: %s", h.Facts.Arch, strings.Join(missing, ", ")), nil,
+			"build it with -f and this Cluster file; Harbor is published for amd64 only")
+	}
+	// prepare takes the last two for an old Harbor's, and moves them into its own data.
+	theirs := []string{configFile, "/data/secretkey", "/data/defaultalias"}
+	lacking, err := converge.Lacking(ctx, h.Conn, theirs...)
+	if err != nil {
+		return err
+	}
+	for _, path := range theirs {
+		if !slices.Contains(lacking, path) && !h.Facts.State.Owns(Dir) {
+			return engine.Explain(fmt.Errorf("%s belongs to a Harbor that kkbundle did not install", path), nil,
+				"to use that Harbor as it is, take the host out of roleGroups.registry and keep registry.privateRegistry; otherwise remove it first")
+		}
+	}
+	if r.passwords[h].Admin == "" {
+		return engine.Explain(fmt.Errorf("registry.auths logs in as %s, and a new Harbor has no account but %s", r.Registry.Destination.Username, admin), nil,
+			"install with the username "+admin+"; another account can take its place afterwards")
+	}
+	return r.settings(h).check()
+}
+
+// missing names the components that a host needs and the bundle lacks. A node's were checked only if the whole cluster is installed.
+func (r *Harbor) missing(h *site.Host) (names []string) {
+	needed := map[artifact.Component]bool{artifact.Harbor: true, artifact.Compose: true, artifact.Docker: runtimes.Existing(h, "dockerd") == ""}
+	if docker := runtimes.IsDocker(r.Site); h.Spec.IsNode() {
+		needed[artifact.Crictl] = true
+		needed[artifact.CRIDockerd] = docker && !r.Traits.Dockershim
+		needed[artifact.Containerd] = !docker && runtimes.Existing(h, "containerd") == ""
+		needed[artifact.Runc] = !docker && runtimes.Existing(h, "runc") == ""
+	}
+	for component, is := range needed {
+		if is && r.Source(component, h) == nil {
+			names = append(names, string(component))
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (r *Harbor) settings(h *site.Host) settings {
+	s := settings{DataDir: r.Spec.Registry.RegistryDataDir, Passwords: r.passwords[h]}
+	s.Hostname, s.Port = r.Registry.HostPort()
+	s.CertFile, s.KeyFile = registrysvc.CertFiles(r.Site)
+	return s
+}
+
+// Observe returns the observer of Harbor itself. It comes after Runtime, which reports the hosts that are refused.
+func (r *Harbor) Observe(service *registrysvc.Service) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		if r.missing(h) != nil {
+			return nil, nil
+		}
+		secrets, err := service.Secrets(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		work, err := converge.Observe(ctx, h.Conn, converge.Set{
+			Part: state.PartRegistry,
+			Dirs: []converge.Dir{{Path: Dir}, {Path: logDir}, {Path: r.Spec.Registry.RegistryDataDir, Precious: true}},
+			Files: append(secrets,
+				converge.File{Path: passwordsFile(r.Site), Content: site.JSON(r.passwords[h]), Mode: 0o600, Shared: true},
+				r.Program(artifact.Compose, h, site.BinDir+"/docker-compose")),
+		})
+		if err != nil {
+			return nil, err
+		}
+		release, err := r.release(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		// What follows is worked out from files that this work provides.
+		if work = append(work, release...); len(work) > 0 {
+			work.Add("configure Harbor in "+configFile+", start "+Unit+" and wait for it to be healthy", func(ctx context.Context) error {
+				rest, err := r.service(ctx, h)
+				if err != nil {
+					return err
+				}
+				return rest.Apply(ctx)
+			})
+			return work, nil
+		}
+		return r.service(ctx, h)
+	}
+}
+
+// service observes harbor.yml, what prepare makes of it, the unit and Harbor's own word on its health.
+func (r *Harbor) service(ctx context.Context, h *site.Host) (engine.Work, error) {
+	want := r.settings(h)
+	have, err := converge.Read(ctx, h.Conn, configFile, templateFile, composeFile, want.CertFile)
+	if err != nil {
+		return nil, err
+	}
+	config, err := want.apply(have[configFile], have[templateFile])
+	if err != nil {
+		return nil, engine.Explain(fmt.Errorf("%s: %w", configFile, err), nil, "correct the file, or remove it to start again from Harbor's template")
+	}
+	work, err := converge.Observe(ctx, h.Conn, converge.Set{Part: state.PartRegistry, Files: []converge.File{{Path: configFile, Content: config, Mode: 0o600}}})
+	recorded, readErr := state.Read.Call(ctx, h.Conn, struct{}{})
+	if err = errors.Join(err, readErr); err != nil {
+		return nil, err
+	}
+	unit := converge.Set{
+		Part:  state.PartRegistry,
+		Files: []converge.File{{Path: site.UnitDir + "/" + Unit, Content: unitText, Restart: []string{Unit}}},
+		Units: []converge.Unit{{Name: Unit}},
+	}
+	// prepare copies the certificate, so a new one needs it too.
+	if sum := converge.Hash(slices.Concat(config, have[want.CertFile])); recorded.Done[preparedKey] != sum || len(have[composeFile]) == 0 {
+		work.Add("run "+Dir+"/prepare, with Harbor stopped", func(ctx context.Context) error { return prepare(ctx, h, sum) })
+		work.Add("start "+Unit, func(ctx context.Context) error { return converge.Apply(ctx, h.Conn, unit) })
+	} else {
+		start, err := converge.Observe(ctx, h.Conn, unit)
+		if err != nil {
+			return nil, err
+		}
+		work = append(work, start...)
+	}
+	return r.healthy(ctx, h, work)
+}
+
+// prepare has the release write its services' configuration and its Compose file.
+func prepare(ctx context.Context, h *site.Host, sum string) error {
+	record := func(sum string) error {
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{preparedKey: sum}})
+	}
+	// It begins by deleting what it wrote before, which running containers have mounted.
+	if err := record(""); err != nil {
+		return err
+	}
+	units, err := systemd.Show(ctx, h.Conn.Run, Unit)
+	if err == nil && units[Unit].Exists {
+		err = systemd.Control(ctx, h.Conn.Run, "stop", Unit)
+	}
+	if err != nil {
+		return err
+	}
+	installed, err := lookProc.Call(ctx, h.Conn, Dir)
+	if err != nil {
+		return err
+	}
+	args := []string{"bash", Dir + "/prepare"}
+	if slices.ContainsFunc(installed.Images, func(image string) bool { return strings.Contains(image, "/trivy-adapter") }) {
+		args = append(args, "--with-trivy")
+	}
+	// Its container would outlive it, and write over the next run's work.
+	if _, err := h.Conn.Run(ctx, host.Command{Args: args, Dir: Dir, Survive: true}); err != nil {
+		return engine.Explain(err, nil, "correct what it names, in the Cluster file or in "+configFile+", then run the same command again")
+	}
+	return record(sum)
+}
