@@ -44,11 +44,11 @@ func (c *Cluster) run(stdin string, args []string) Result {
 // probe is a web server that answers with its node's name, on that node, and a Service for it.
 const probe = `apiVersion: apps/v1
 kind: Deployment
-metadata: {name: on-NODE}
+metadata: {name: NAME}
 spec:
-  selector: {matchLabels: {app: on-NODE}}
+  selector: {matchLabels: {app: NAME}}
   template:
-    metadata: {labels: {app: on-NODE}}
+    metadata: {labels: {app: NAME}}
     spec:
       nodeName: NODE
       terminationGracePeriodSeconds: 1
@@ -60,11 +60,14 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: on-NODE}
+metadata: {name: NAME}
 spec:
-  selector: {app: on-NODE}
+  selector: {app: NAME}
   ports: [{port: 80, targetPort: 8080}]
 `
+
+// probeName has no dots, which a node's name may have and a Service's may not.
+func probeName(node string) string { return "on-" + strings.ReplaceAll(node, ".", "-") }
 
 // InPod runs a command in a pod on the named node, until what it prints holds want. It starts the pod if need be.
 func (c *Cluster) InPod(node, want string, command ...string) (output string, err error) {
@@ -72,7 +75,7 @@ func (c *Cluster) InPod(node, want string, command ...string) (output string, er
 		return "", err
 	}
 	err = c.lab.Eventually(Patience, func() error {
-		result := c.Kubectl(append([]string{"exec", "deployment/on-" + node, "--"}, command...)...)
+		result := c.Kubectl(append([]string{"exec", "deployment/" + probeName(node), "--"}, command...)...)
 		output = strings.TrimSpace(result.Stdout)
 		if result.Err() == nil && !strings.Contains(output, want) {
 			return fmt.Errorf("%s printed %q, not %q", strings.Join(command, " "), output, want)
@@ -83,7 +86,7 @@ func (c *Cluster) InPod(node, want string, command ...string) (output string, er
 }
 
 func (c *Cluster) startProbe(node string) error {
-	yaml := strings.NewReplacer("NODE", node, "IMAGE", c.Image).Replace(probe)
+	yaml := strings.NewReplacer("NAME", probeName(node), "NODE", node, "IMAGE", c.Image).Replace(probe)
 	return c.lab.Eventually(Patience, func() error { return c.Apply(yaml) })
 }
 
@@ -98,7 +101,7 @@ func (c *Cluster) Greet(from, to string) (url, answer string, err error) {
 	if err := c.startProbe(to); err != nil {
 		return "", "", err
 	}
-	url = "http://on-" + to + ".default.svc." + c.Domain
+	url = "http://" + probeName(to) + ".default.svc." + c.Domain
 	answer, err = c.Fetch(from, url, "hello from "+to)
 	return url, answer, err
 }

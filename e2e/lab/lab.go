@@ -215,6 +215,22 @@ func (l *Lab) Add(count int) ([]*Host, error) {
 	return added, nil
 }
 
+// Renew replaces every host with a bare one of the same name and address. Dir stays as it is.
+func (l *Lab) Renew() error {
+	for _, h := range l.Hosts {
+		if err := h.Stop(); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(h.dir); err != nil {
+			return err
+		}
+	}
+	count := len(l.Hosts)
+	l.Hosts = nil
+	_, err := l.Add(count)
+	return err
+}
+
 // Down ends every command and host, removes all that Up made, and lets the next lab start.
 func (l *Lab) Down() error {
 	defer l.release()

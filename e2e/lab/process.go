@@ -23,6 +23,7 @@ type Command struct {
 	Args    []string
 	Stdin   io.Reader
 	Env     []string      // NAME=value, besides PATH and HOME
+	Dir     string        // where a command on the bridge runs; the lab's Dir by default
 	Timeout time.Duration // 20 minutes by default
 	Echo    bool          // copy the command and its output to the lab's log
 }
@@ -90,7 +91,7 @@ func (l *Lab) start(where string, enter []string, c Command) *Process {
 		p.echo = l.options.Log
 		fmt.Fprintln(p.echo, line)
 	}
-	cmd.Dir = Dir
+	cmd.Dir = cmp.Or(c.Dir, Dir)
 	cmd.Env = append([]string{"PATH=" + systemPath, "HOME=" + Dir, "LANG=C.UTF-8"}, c.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, stream{p, &p.stdout}, stream{p, &p.stderr}
 	cmd.Cancel = func() error { return sys.KillGroup(cmd.Process.Pid) }
