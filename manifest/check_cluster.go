@@ -94,9 +94,6 @@ func (l *loader) kubernetes(k *Kubernetes) {
 	if k.Kata.Enabled {
 		l.Errorf(field+"kata.enabled", "Kata Containers is not supported; set it to false, and install Kata as an addon")
 	}
-	if k.NodeFeatureDiscovery.Enabled {
-		l.Warnf(field+"nodeFeatureDiscovery.enabled", "Node Feature Discovery is not installed; list its chart under addons")
-	}
 	if len(k.KubeProxyArgs) > 0 {
 		l.Warnf(field+"kubeProxyArgs", "has no effect, as in KubeKey; use kubeProxyConfiguration")
 	}

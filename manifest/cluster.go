@@ -172,7 +172,7 @@ type Kubernetes struct {
 	Audit Toggle `json:"audit,omitzero"`
 	// Kata Containers: not supported.
 	Kata Toggle `json:"kata,omitzero"`
-	// Node Feature Discovery: not installed; use an addon.
+	// Install Node Feature Discovery.
 	NodeFeatureDiscovery Toggle `json:"nodeFeatureDiscovery,omitzero"`
 	// Add NVIDIA's runtime, which must be on the hosts already, to the container runtime.
 	NvidiaRuntime bool `json:"nvidiaRuntime,omitzero"`

@@ -191,10 +191,10 @@ func (cp *completer) plain(t kubeversion.Traits, eitherEtcd bool) error {
 	if eitherEtcd {
 		w.file(nodes, "etcd.type kubekey", artifact.Etcd)
 	}
-	cp.add(cp.selection(d), w)
-	if eitherEtcd && !t.Dockershim && cp.bundle.has(artifact.Docker) && !cp.bundle.has(artifact.CRIDockerd) {
-		cp.warn("Kubernetes %s will run on containerd; to run it on Docker, list components.cri-dockerd or build with -f", t.Version)
+	if eitherEtcd && !t.Dockershim && cp.bundle.has(artifact.Docker) {
+		w.file(nodes, "Docker", artifact.CRIDockerd)
 	}
+	cp.add(cp.selection(d), w)
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -61,6 +62,10 @@ func (r runtime) accesses() (map[string]access, error) {
 		// Pulling needs no login there, and the credential for pushing stays off the nodes.
 		own.username, own.password = "", ""
 		all[r.hubMirror()] = access{host: r.hubMirror(), ca: own.ca}
+	}
+	given := slices.ContainsFunc(slices.Collect(maps.Values(r.Spec.Registry.Auths)), func(a manifest.Auth) bool { return a.Password == own.password })
+	if r.Registry.Kind == site.Harbor && !given { // Its projects are public, and the generated password is its administrator's.
+		own.username, own.password = "", ""
 	}
 	all[own.host] = own
 	return all, nil

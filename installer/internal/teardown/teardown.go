@@ -97,6 +97,8 @@ func (t Teardown) remove(work *engine.Work, h *site.Host, part state.Part) {
 	for _, path := range slices.Sorted(maps.Keys(st.Dirs)) {
 		if dir := st.Dirs[path]; dir.Part == part && dir.Precious && !t.All {
 			t.Notef("%s keeps %s; --all removes it too", h.Name, path)
+		} else if dir.Part == part && dir.Precious && len(dir.Foreign) > 0 {
+			t.Notef("%s keeps what %s held before this cluster was installed", h.Name, path)
 		} else if dir.Part == part && dir.Tree {
 			trees = append(trees, path)
 		}

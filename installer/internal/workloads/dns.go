@@ -17,6 +17,9 @@ func (p *planner) coreDNS() error {
 	if p.traits.CoreDNSReadsSlices {
 		objects = objects[:1]
 	}
+	service := own("coredns-service")[0]
+	service.Set(p.Cluster.Spec.Network.ServiceCIDRs()[0].Addr().Next().Next().Next().String(), "spec", "clusterIP")
+	objects = append(objects, service)
 	coreDNS := []Object{{deployment, systemNamespace, "coredns"}}
 	return p.add(Workload{Name: "coredns", Phase: PhaseDNS, Path: "/etc/kubernetes/coredns-configmap.yaml", Wait: coreDNS, Restart: coreDNS}, objects)
 }
