@@ -10,7 +10,9 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/report"
+	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
 )
@@ -80,11 +82,26 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 }
 
 func (r *run) show(planned []engine.Planned) error {
-	plan := report.Plan{
-		Cluster: r.site.Record.Name,
-		// Scripts get empty lists, not nulls.
-		Checks: append(preflight.Findings{}, r.found...), Notes: append([]string{}, r.site.Notes()...), Steps: append([]engine.Planned{}, planned...),
+	// Scripts get empty lists, not nulls.
+	plan := report.Plan{Cluster: r.site.Record.Name, Hosts: r.listed(), Checks: preflight.Findings{}, Notes: []string{}, Steps: append([]engine.Planned{}, planned...)}
+	for _, f := range r.found {
+		f.Message, f.Fix = r.log.Redact(f.Message), r.log.Redact(f.Fix)
+		plan.Checks = append(plan.Checks, f)
 	}
+	for _, note := range r.site.Notes() {
+		plan.Notes = append(plan.Notes, r.log.Redact(note))
+	}
+	r.log.Write("kkbundle "+buildinfo.Version, r.name+" by "+operator())
+	plan.WriteWhole(r.log.Writer())
+	if r.JSON {
+		return plan.WriteJSON(r.Stdout)
+	}
+	plan.Write(r.Stdout, screen.Of(r.Stdout))
+	return nil
+}
+
+// listed describes the file's hosts that have a role, reached or not.
+func (r *run) listed() (hosts []report.Host) {
 	for _, spec := range r.Cluster.Spec.Hosts {
 		if len(spec.Roles) == 0 {
 			continue
@@ -98,22 +115,19 @@ func (r *run) show(planned []engine.Planned) error {
 			system.Arch = h.Facts.Arch
 			line.System = system.String()
 		}
-		plan.Hosts = append(plan.Hosts, line)
+		hosts = append(hosts, line)
 	}
-	plan.Write(r.log.Writer())
-	if r.JSON {
-		return plan.WriteJSON(r.Stdout)
-	}
-	plan.Write(r.Stdout)
-	return nil
+	return hosts
 }
 
 func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
-	progress := report.NewProgress(r.Stderr, site.Names(r.site.Hosts))
+	progress := report.NewProgress(r.Stderr, site.Names(r.site.Hosts), runner.Steps)
 	runner.Notify = func(e engine.Event) {
-		e.Detail = r.log.Redact(e.Detail)
-		if e.Detail != "" {
-			r.log.Write(e.Host, e.Step+": "+e.Detail)
+		switch e.Detail = r.log.Redact(e.Detail); e.Phase {
+		case engine.Waiting:
+			r.log.Write(e.Host+": "+e.Step, "waiting for "+e.Detail)
+		case engine.Working, engine.Failed, engine.Blocked:
+			r.log.Write(e.Host+": "+e.Step, e.Detail)
 		}
 		progress.Notify(e)
 	}
@@ -123,20 +137,29 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 		})
 	}
 	told := len(r.site.Notes())
+	// A second Ctrl-C ends the process, so the terminal is put in order at the first.
+	stop := context.AfterFunc(ctx, progress.Close)
 	err := runner.Run(ctx)
+	stop()
 	progress.Close()
+	terminal := screen.Of(r.Stderr)
 	for _, note := range r.site.Notes()[told:] {
-		fmt.Fprintf(r.Stderr, "note: %s\n", note)
+		r.log.Write("note", note)
+		screen.Print(r.Stderr, terminal.Wrap("note: ", len("note: "), r.log.Redact(note)))
 	}
 	failures, ok := errors.AsType[engine.Failures](err)
 	if !ok {
-		return cmp.Or(r.interrupted(ctx), err)
+		if err = cmp.Or(r.interrupted(ctx), err); err != nil {
+			r.log.Write("kkbundle", err.Error())
+		}
+		return err
 	}
-	report.Failures(r.log.Redacting(r.Stderr), failures)
-	report.Failures(r.log.Writer(), failures)
+	outcome := report.Outcome{Hosts: r.listed(), Failures: failures, Blocked: progress.Blocked(), Redact: r.log.Redact}
+	outcome.Write(r.Stderr, terminal)
+	outcome.WriteWhole(r.log.Writer())
 	where := ""
 	if r.log.Path() != "" {
-		where = "; the whole log is " + r.log.Path()
+		where = "\nthe whole log is " + r.log.Path()
 	}
 	kind := fault.Failed
 	if fault.KindOf(failures) == fault.Damaged {
@@ -153,5 +176,5 @@ func (r *run) interrupted(ctx context.Context) error {
 	case !r.proceeded:
 		return errors.New("interrupted; nothing was changed")
 	}
-	return errors.New("interrupted; nothing is lost: run the same command again to go on from here")
+	return errors.New("interrupted; nothing is lost: run the same command again to go on")
 }

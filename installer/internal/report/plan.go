@@ -3,13 +3,11 @@ package report
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/screen"
 )
 
 // Plan is all that is known before anything is changed.
@@ -36,32 +34,35 @@ func (p Plan) WriteJSON(w io.Writer) error {
 	return out.Encode(p)
 }
 
-// Write writes the plan for people. Hosts with the same changes share a block.
-func (p Plan) Write(w io.Writer) {
-	for _, h := range p.Hosts {
-		fmt.Fprintf(w, "%s  %s  %s  %s\n", h.Name, h.Address, strings.Join(h.Roles, ","), h.System)
-	}
-	for _, f := range p.Checks {
-		fmt.Fprintf(w, "%s  %s  %s  %s\n    fix: %s\n", f.Severity, f.Host, f.Check, f.Message, f.Fix)
+// Write writes the plan for people. A long one has its plain new files folded into counts.
+func (p Plan) Write(w io.Writer, s screen.Screen) { screen.Print(w, p.lines(s, true)) }
+
+// WriteWhole writes every change, for the log.
+func (p Plan) WriteWhole(w io.Writer) { screen.Print(w, p.lines(screen.Screen{}, false)) }
+
+func (p Plan) lines(s screen.Screen, mayFold bool) []string {
+	lines := append(p.hostTable(s), p.findings(s)...)
+	if len(p.Notes) > 0 {
+		lines = append(lines, "")
 	}
 	for _, note := range p.Notes {
-		fmt.Fprintf(w, "note: %s\n", note)
+		lines = append(lines, s.Wrap("note: ", len("note: "), note)...)
 	}
-	if p.Checks.Errors() > 0 {
-		return
+	switch {
+	case p.Checks.Errors() > 0:
+		return append(lines, "")
+	case len(p.Steps) == 0:
+		return append(lines, "", "nothing to do")
 	}
-	for rest := slices.Clone(p.Steps); len(rest) > 0; {
-		first, hosts := rest[0], []string{}
-		rest = slices.DeleteFunc(rest, func(other engine.Planned) bool {
-			same := other.Step == first.Step && slices.Equal(other.Changes, first.Changes)
-			if same {
-				hosts = append(hosts, other.Host)
-			}
-			return same
-		})
-		fmt.Fprintf(w, "%s on %s\n  %s\n", first.Step, strings.Join(hosts, ", "), strings.Join(first.Changes, "\n  "))
+	return append(append(append(lines, ""), p.steps(s, mayFold)...), "")
+}
+
+// general is text without the name and address of the host that it is about.
+func general(hosts []Host, name, text string) string {
+	for _, h := range hosts {
+		if h.Name == name {
+			return screen.General(text, name, h.Address)
+		}
 	}
-	if len(p.Steps) == 0 {
-		fmt.Fprintln(w, "nothing to do")
-	}
+	return text
 }

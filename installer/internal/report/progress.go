@@ -1,7 +1,6 @@
 package report
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -9,36 +8,99 @@ import (
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/screen"
 )
 
-// Progress shows what each host is doing.
+const refresh = 200 * time.Millisecond
+
+// Progress shows what each host is doing: a live line for each on a terminal, and a line for each change elsewhere.
 type Progress struct {
+	w      io.Writer
+	screen func() screen.Screen
+	now    func() time.Time
+
 	mu    sync.Mutex
-	w     io.Writer
-	start time.Time
+	board *board
+	// ticker redraws the live lines. It is nil while there are none.
+	ticker *time.Timer
+	drawn  string
 }
 
-// NewProgress starts showing the progress of these hosts.
-func NewProgress(w io.Writer, _ []string) *Progress { return &Progress{w: w, start: time.Now()} }
+// NewProgress starts showing the progress of these steps on these hosts.
+func NewProgress(w io.Writer, hosts []string, steps []engine.Step) *Progress {
+	return newProgress(w, hosts, steps, func() screen.Screen { return screen.Of(w) }, time.Now)
+}
+
+func newProgress(w io.Writer, hosts []string, steps []engine.Step, measure func() screen.Screen, now func() time.Time) *Progress {
+	p := &Progress{w: w, screen: measure, now: now, board: newBoard(hosts, steps, now())}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if measure().Cursor {
+		p.ticker = time.AfterFunc(0, p.tick)
+	}
+	return p
+}
 
 // Notify shows an event.
 func (p *Progress) Notify(e engine.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if e.Phase == engine.Working || e.Phase == engine.Blocked {
-		fmt.Fprintf(p.w, "%5.1fs %s: %s: %s\n", time.Since(p.start).Seconds(), e.Host, e.Step, e.Detail)
+	p.board.apply(e, p.now())
+	if p.ticker != nil {
+		return
+	}
+	detail, _, _ := strings.Cut(screen.Clean(e.Detail), "\n")
+	switch e.Phase {
+	case engine.Failed:
+		detail = "failed: " + screen.Clip(detail, 160)
+	case engine.Blocked:
+		detail = "blocked: " + detail
+	case engine.Waiting, engine.Done:
+		return
+	}
+	fmt.Fprintf(p.w, "%5.1fs %s: %s: %s\n", p.now().Sub(p.board.start).Seconds(), e.Host, e.Step, detail)
+}
+
+// tick draws the lines, and leaves the cursor at their start. The terminal keeps it there when a
+// change of size rewraps them, whereas counting rows back from their end would then miss.
+func (p *Progress) tick() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ticker == nil {
+		return
+	}
+	lines := p.board.frame(p.screen(), p.now())
+	frame := "\r" + strings.Join(lines, "\x1b[K\r\n") + "\x1b[J\r"
+	if len(lines) > 1 {
+		frame += fmt.Sprintf("\x1b[%dA", len(lines)-1)
+	}
+	if frame != p.drawn {
+		p.drawn = frame
+		_, _ = io.WriteString(p.w, frame)
+	}
+	p.ticker.Reset(refresh)
+}
+
+// Close leaves the live lines as they stand, with the cursor below them. It may be called again.
+func (p *Progress) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ticker != nil {
+		p.ticker.Stop()
+		p.ticker = nil
+		_, _ = io.WriteString(p.w, "\r\x1b[J")
+		screen.Print(p.w, p.board.frame(p.screen(), p.now()))
 	}
 }
 
-// Close ends the display.
-func (p *Progress) Close() {}
-
-// Failures shows each failure with its cause, the log lines that matter and the fix.
-func Failures(w io.Writer, failures engine.Failures) {
-	for _, f := range failures {
-		fmt.Fprintf(w, "%s failed in step %s: %v\n", f.Host, f.Step, f.Cause)
-		if e, ok := errors.AsType[*engine.Explained](f.Cause); ok {
-			fmt.Fprintf(w, "  %s\n  fix: %s\n", strings.Join(e.Log[max(0, len(e.Log)-15):], "\n  "), e.Fix)
+// Blocked returns the hosts that stopped because a step failed elsewhere.
+func (p *Progress) Blocked() (hosts []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, h := range p.board.hosts {
+		if h.phase == engine.Blocked {
+			hosts = append(hosts, h.name)
 		}
 	}
+	return hosts
 }

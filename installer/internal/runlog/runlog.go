@@ -5,38 +5,23 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-// Nothing writes secrets to the log on purpose. These catch what a program or a user's script prints.
-var secretShapes = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
-
-// shortestSecret is the length below which hiding every occurrence would garble the log, and so give the secret away.
-const shortestSecret = 4
-
 // Log is a run's log. It is safe for concurrent use.
 type Log struct {
-	mu      sync.Mutex
-	file    *os.File
-	secrets []string
+	Redactor
+	file *os.File
 }
 
 // Open appends to the log at path. With no path, or with an error, the Log still redacts but keeps nothing.
 func Open(path string, c *manifest.Cluster) (*Log, error) {
 	l := &Log{}
 	if c != nil {
-		for _, h := range c.Spec.Hosts {
-			l.Hide(h.Password, h.SudoPassword, h.Passphrase, h.PrivateKey)
-		}
-		for _, auth := range c.Spec.Registry.Auths {
-			l.Hide(auth.Password)
-		}
+		l.Hide(secretsOf(c)...)
 	}
 	if path == "" {
 		return l, nil
@@ -46,28 +31,6 @@ func Open(path string, c *manifest.Cluster) (*Log, error) {
 		l.file = file
 	}
 	return l, err
-}
-
-// Hide adds secrets to those that are kept out.
-func (l *Log) Hide(secrets ...string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, secret := range secrets {
-		if len(secret) >= shortestSecret && !slices.Contains(l.secrets, secret) {
-			l.secrets = append(l.secrets, secret)
-		}
-	}
-	slices.SortFunc(l.secrets, func(a, b string) int { return len(b) - len(a) }) // One may hold another.
-}
-
-// Redact returns text without the secrets.
-func (l *Log) Redact(text string) string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, secret := range l.secrets {
-		text = strings.ReplaceAll(text, secret, "[hidden]")
-	}
-	return secretShapes.ReplaceAllString(text, "[hidden]")
 }
 
 // Write adds an entry about a host.
