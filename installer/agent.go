@@ -13,6 +13,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
+	"kkbundle.dev/kkbundle/installer/internal/diagnose"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/harbor"
@@ -23,6 +24,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/status"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
@@ -37,6 +39,7 @@ func procedures() []host.Procedure {
 		[]host.Procedure{facts.Gather},
 		control.Procs,
 		converge.Procs,
+		diagnose.Procs,
 		harbor.Procs,
 		health.Procs,
 		hooks.Procs,
@@ -45,6 +48,7 @@ func procedures() []host.Procedure {
 		osconfig.Procs,
 		packages.Procs,
 		state.Procs,
+		status.Procs,
 		teardown.Procs,
 	)
 }

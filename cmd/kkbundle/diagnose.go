@@ -1,0 +1,37 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+)
+
+func init() { register("", newDiagnoseCommand) }
+
+func newDiagnoseCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "diagnose",
+		Short: "Gather a redacted archive of logs and settings to carry out of the gap",
+		Long: `Diagnose writes one archive with the cluster's status, its nodes, pods and
+events, each host's facts, settings, journals and system containers' logs, the
+Cluster file, and the log of earlier runs. Keys, passwords, tokens and
+kubeconfigs are left out; host names and addresses are not.
+
+It needs no bundle and changes nothing. What it cannot gather, such as a host
+that is down, is listed in the archive.`,
+		Example: `  kkbundle diagnose -f cluster.yaml
+  kkbundle diagnose -f cluster.yaml -o /media/usb/diagnose.tar.gz`,
+		Args: cobra.NoArgs,
+	}
+	var o installer.DiagnoseOptions
+	cluster, flags := addClusterFlags(cmd), cmd.Flags()
+	flags.StringVarP(&o.Output, "output", "o", "", "write the archive to `FILE`, which must not exist (default diagnose-<cluster name>-<time>.tar.gz)")
+	flags.StringVar(&o.RunLog, "log-file", "", "carry the log of earlier runs from `FILE` (default kkbundle-<cluster name>.log)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if o.Options, err = cluster.load(cmd); err != nil {
+			return err
+		}
+		return installer.Diagnose(cmd.Context(), o)
+	}
+	return cmd
+}

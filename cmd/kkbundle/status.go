@@ -1,0 +1,34 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+)
+
+func init() { register("", newStatusCommand) }
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the health of the hosts, nodes, etcd, registry and certificates",
+		Long: `Status looks at the hosts and their services, the nodes with their system pods
+and DNS, each etcd member, the registry, and the days left on each certificate.
+
+It needs no bundle and changes nothing. It works while hosts are down and while
+an install is running. The exit code is 1 if anything is unhealthy.`,
+		Example: `  kkbundle status -f cluster.yaml
+  kkbundle status -f cluster.yaml --json | jq '[.certificates[].daysLeft] | min'`,
+		Args: cobra.NoArgs,
+	}
+	cluster := addClusterFlags(cmd)
+	cmd.Flags().BoolVar(&cluster.options.JSON, "json", false, "write the report as JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o, err := cluster.load(cmd)
+		if err != nil {
+			return err
+		}
+		return installer.Status(cmd.Context(), o)
+	}
+	return cmd
+}

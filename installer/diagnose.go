@@ -1,0 +1,110 @@
+package installer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/diagnose"
+	"kkbundle.dev/kkbundle/installer/internal/screen"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/status"
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/internal/buildinfo"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+// runLogLimit is how much of the end of the runs' log is carried.
+const runLogLimit = 8 << 20
+
+// DiagnoseOptions are what Diagnose takes besides.
+type DiagnoseOptions struct {
+	Options
+	// Output is the archive. The default is diagnose-<cluster name>-<time>.tar.gz.
+	Output string
+	// RunLog is the log of earlier runs. The default is kkbundle-<cluster name>.log, if it exists.
+	RunLog string
+}
+
+// Diagnose writes a redacted archive of the hosts' facts, configuration and logs. It changes
+// nothing on them, and succeeds however broken they are: what it cannot gather, it lists.
+func Diagnose(ctx context.Context, o DiagnoseOptions) error {
+	name := "local"
+	if o.Cluster != nil {
+		name = o.Cluster.Metadata.Name
+	}
+	folder := "diagnose-" + name + "-" + time.Now().Format("20060102-150405")
+	output := cmp.Or(o.Output, folder+".tar.gz")
+	runLog, err := diagnose.ReadTail(cmp.Or(o.RunLog, "kkbundle-"+name+".log"), runLogLimit)
+	if err != nil && o.RunLog != "" {
+		return fault.Invalid.Errorf("--log-file: %w", err)
+	}
+	logErr := err
+	if _, err := os.Lstat(output); !errors.Is(err, fs.ErrNotExist) {
+		return fault.Invalid.Errorf("%s: %w; name another file with -o", output, cmp.Or(err, fs.ErrExist))
+	}
+	file, err := atomicfile.Create(output, 0o600)
+	if err != nil {
+		return fault.Invalid.Errorf("%w; name another file with -o", err)
+	}
+	defer file.Discard()
+	r, report, err := observe(ctx, o.Options, "diagnose")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+
+	fmt.Fprintf(o.Stderr, "gathering from %s\n", count(len(r.site.Hosts), "host"))
+	archive := diagnose.NewArchive(file, folder, r.log.Redact)
+	if logErr != nil {
+		archive.Gap("kkbundle.log", logErr)
+	} else {
+		archive.Add("kkbundle.log", runLog)
+	}
+	r.summarise(archive, report)
+	diagnose.Gather(ctx, archive, r.site)
+	entries, gaps, err := archive.Close()
+	if err = cmp.Or(r.interrupted(ctx), err); err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err == nil {
+		err = file.Commit()
+	}
+	if err != nil {
+		return err
+	}
+	text := fmt.Sprintf("wrote %s (%s, %s)\n", output, progress.Size(info.Size()), count(entries, "file"))
+	if gaps > 0 {
+		text += fmt.Sprintf("%s could not be gathered: see missing.txt in it\n", count(gaps, "item"))
+	}
+	text += "keys, passwords and tokens are left out, but names and addresses are not: read it before it leaves the site"
+	screen.Print(o.Stdout, screen.Of(o.Stdout).Wrap("", 0, text))
+	return nil
+}
+
+// summarise adds what is known on the operator's machine.
+func (r *run) summarise(archive *diagnose.Archive, report *status.Report) {
+	var text bytes.Buffer
+	fmt.Fprintf(&text, "kkbundle %s on %s/%s, %s\n\n", buildinfo.Version, runtime.GOOS, runtime.GOARCH, time.Now().Format(time.RFC3339))
+	report.Write(&text, screen.Screen{})
+	archive.Add("status.txt", text.Bytes())
+	archive.Add("status.json", site.JSON(report))
+	if cluster, err := diagnose.ClusterFile(r.Cluster); err != nil {
+		archive.Gap("cluster.yaml", err)
+	} else {
+		archive.Add("cluster.yaml", cluster)
+	}
+	for _, h := range report.Hosts {
+		if r.site.Host(h.Name) == nil {
+			archive.Gap("hosts/"+h.Name, h.Problem)
+		}
+	}
+}

@@ -1,0 +1,51 @@
+package status
+
+import (
+	"context"
+	"errors"
+
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// Registry is one copy of the cluster's registry.
+type Registry struct {
+	Address string `json:"address"`
+	// Type is "embedded", "harbor" or "existing".
+	Type string `json:"type"`
+	// Host runs it or, for an existing one, is where it was asked from.
+	Host string `json:"host"`
+	Health
+}
+
+var (
+	registryTypes = map[site.RegistryKind]string{site.Embedded: "embedded", site.Harbor: "harbor", site.Existing: "existing"}
+	errUnreached  = errors.New("its host cannot be reached")
+)
+
+// registries needs the registry's CA and credential to have been loaded.
+func registries(ctx context.Context, s *site.Site) []Registry {
+	names := namesOf(s.Cluster.HostsWithRole(manifest.RoleRegistry))
+	switch {
+	case s.Registry.Kind == site.Existing:
+		names = site.Names(append(s.Nodes(), s.Hosts...))[:1]
+	case len(names) == 0:
+		names = []string{s.Record.Founder}
+	}
+	return each(ctx, names, func(ctx context.Context, name string) Registry {
+		err := errUnreached
+		if h := s.Host(name); h != nil {
+			err = registry.Probe(ctx, registrysvc.Through(s, h))
+		}
+		return Registry{Address: s.Registry.Address(), Type: registryTypes[s.Registry.Kind], Host: name, Health: healthOf(err)}
+	})
+}
+
+func namesOf(specs []*manifest.Host) (names []string) {
+	for _, spec := range specs {
+		names = append(names, spec.NodeName())
+	}
+	return names
+}

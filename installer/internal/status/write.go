@@ -1,0 +1,146 @@
+package status
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/screen"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+// Redact passes every problem through redact, since programs wrote parts of them.
+func (r *Report) Redact(redact func(string) string) {
+	for i := range r.Hosts {
+		r.Hosts[i].Problem = redact(r.Hosts[i].Problem)
+	}
+	for i := range r.Nodes {
+		r.Nodes[i].Problem = redact(r.Nodes[i].Problem)
+	}
+	for i := range r.Etcd.Members {
+		r.Etcd.Members[i].Problem = redact(r.Etcd.Members[i].Problem)
+	}
+	for i := range r.Registries {
+		r.Registries[i].Problem = redact(r.Registries[i].Problem)
+	}
+}
+
+// WriteJSON writes the report for scripts.
+func (r *Report) WriteJSON(w io.Writer) error {
+	out := json.NewEncoder(w)
+	out.SetIndent("", "  ")
+	return out.Encode(r)
+}
+
+// Write writes the report for people.
+func (r *Report) Write(w io.Writer, s screen.Screen) {
+	var lines []string
+	table := func(rows []screen.Row, headings ...string) {
+		if len(rows) > 0 {
+			lines = append(append(lines, s.Table(headings, rows)...), "")
+		}
+	}
+	table(r.hostRows(), "HOST", "ADDRESS", "RUNNING")
+	table(r.nodeRows(), "NODE", "VERSION", "RUNTIME")
+	table(r.etcdRows(), "ETCD ("+r.Etcd.Type+")", "ENDPOINT", "DETAIL")
+	var registries []screen.Row
+	for _, registry := range r.Registries {
+		registries = append(registries, row(registry.Health, registry.Address, registry.Type, registry.Host))
+	}
+	table(registries, "REGISTRY", "TYPE", "HOST")
+	table(r.certificateRows(), "CERTIFICATES", "DAYS LEFT", "FIRST TO EXPIRE")
+	if r.Healthy {
+		verdict := "cluster " + r.Cluster + " is healthy"
+		if warnings := r.Count(Warning); warnings > 0 {
+			verdict += ", with " + screen.Count(warnings, "warning")
+		}
+		lines = append(lines, verdict)
+	}
+	screen.Print(w, lines)
+}
+
+func row(h Health, cells ...string) screen.Row {
+	return screen.Row{Verdict: string(h.Result), Cells: cells, Below: h.Problem}
+}
+
+func (r *Report) hostRows() (rows []screen.Row) {
+	running := func(h Host) string {
+		return strings.Join(screen.Distinct(h.Services, func(service Service) string {
+			if service.State != "active" {
+				return ""
+			}
+			return strings.TrimSuffix(service.Name, ".service")
+		}), ", ")
+	}
+	for _, alike := range screen.Group(r.Hosts, func(h Host) string {
+		if len(r.Hosts) <= screen.ManyHosts {
+			return h.Name
+		}
+		return fmt.Sprint(h.Result, screen.General(h.Problem, h.Name, h.Address), running(h))
+	}) {
+		h := alike[0]
+		if len(alike) > 1 {
+			h.Problem, h.Address = screen.General(h.Problem, h.Name, h.Address), screen.Count(len(alike), "host")
+		}
+		rows = append(rows, row(h.Health, screen.Hosts(screen.Distinct(alike, func(h Host) string { return h.Name })), h.Address, orDash(running(h))))
+	}
+	return rows
+}
+
+func (r *Report) nodeRows() (rows []screen.Row) {
+	for _, alike := range screen.Group(r.Nodes, func(n Node) Node { n.Name = ""; return n }) {
+		n := alike[0]
+		rows = append(rows, row(n.Health, screen.Hosts(screen.Distinct(alike, func(n Node) string { return n.Name })), orDash(n.Version), orDash(n.Runtime)))
+	}
+	return rows
+}
+
+func (r *Report) etcdRows() (rows []screen.Row) {
+	for _, m := range r.Etcd.Members {
+		detail := m.Version
+		if m.DBBytes > 0 {
+			detail += ", " + progress.Size(m.DBBytes)
+		}
+		if m.Leader {
+			detail += ", leader"
+		} else if m.Learner {
+			detail += ", learner"
+		}
+		rows = append(rows, row(m.Health, orDash(m.Name), m.Endpoint, orDash(detail)))
+	}
+	return rows
+}
+
+// certificateRows has a row for each part and verdict, which names the certificate that ends first.
+func (r *Report) certificateRows() (rows []screen.Row) {
+	kind := func(c Certificate) string {
+		if c.Authority {
+			return "authorities"
+		}
+		return c.Part
+	}
+	groups := screen.Group(r.Certificates, func(c Certificate) string { return fmt.Sprint(kind(c), c.Health) })
+	for _, alike := range groups {
+		slices.SortStableFunc(alike, func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
+	}
+	slices.SortStableFunc(groups, func(a, b []Certificate) int { return cmp.Compare(a[0].DaysLeft, b[0].DaysLeft) })
+	for _, alike := range groups {
+		c := alike[0]
+		days, first := "-", path.Base(c.File)+" on "+c.Host
+		if !c.Expires.IsZero() {
+			days, first = strconv.Itoa(c.DaysLeft), c.Expires.Format(time.DateOnly)+", "+first
+		}
+		if c.Result != OK {
+			c.Problem += " (" + strings.Join(screen.Distinct(alike, func(c Certificate) string { return path.Base(c.File) }), ", ") +
+				" on " + screen.Hosts(screen.Distinct(alike, func(c Certificate) string { return c.Host })) + ")"
+		}
+		rows = append(rows, row(c.Health, fmt.Sprintf("%s (%d)", kind(c), len(alike)), days, first))
+	}
+	return rows
+}

@@ -1,0 +1,74 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/screen"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/status"
+)
+
+// Status shows the health of the hosts, nodes, etcd, registry and certificates, and returns an
+// error if any is unhealthy. It needs no bundle, takes no lock and changes nothing.
+func Status(ctx context.Context, o Options) error {
+	r, report, err := observe(ctx, o, "status")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	if o.JSON {
+		err = report.WriteJSON(o.Stdout)
+	} else {
+		report.Write(o.Stdout, screen.Of(o.Stdout))
+	}
+	if err == nil && !report.Healthy {
+		err = fmt.Errorf("cluster %s is not healthy: %s\n'kkbundle install' repairs what has drifted; 'kkbundle diagnose' gathers logs",
+			report.Cluster, count(report.Count(status.Error), "error"))
+	}
+	return err
+}
+
+// observe starts a run that only looks, with whichever hosts can be reached.
+func observe(ctx context.Context, o Options, name string) (*run, *status.Report, error) {
+	o.DryRun, o.LogFile = true, ""
+	r, err := start(ctx, o, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	s := r.site
+	absent := map[string]string{}
+	for _, f := range append(r.found, preflight.Foreign(s)...) {
+		if absent[f.Host] = f.Message; f.Fix != "" {
+			absent[f.Host] += "; " + f.Fix
+		}
+	}
+	s.Hosts = slices.DeleteFunc(s.Hosts, func(h *site.Host) bool {
+		_, foreign := absent[h.Name]
+		if foreign {
+			_ = h.Conn.Close()
+		}
+		return foreign
+	})
+	if len(s.ControlPlanes()) > 0 {
+		r.chooseLead(ctx)
+	}
+	if err = r.placeRegistry(); err == nil {
+		_, err = registrysvc.Load(ctx, s)
+	}
+	if err != nil {
+		r.close()
+		return nil, nil, err
+	}
+	r.log.Hide(s.Registry.Destination.Password)
+	report := status.Observe(ctx, s, absent)
+	if err := r.interrupted(ctx); err != nil {
+		r.close()
+		return nil, nil, err
+	}
+	report.Redact(r.log.Redact)
+	return r, report, nil
+}
