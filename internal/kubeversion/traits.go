@@ -86,6 +86,8 @@ type Traits struct {
 	NestedCoreDNS bool
 	// ConfigValidate means that kubeadm has "config validate".
 	ConfigValidate bool
+	// EtcdLearner means that kubeadm adds an etcd member as a learner, which cannot cost the quorum.
+	EtcdLearner bool
 	// NFTables means that kube-proxy has the nftables mode with no feature gate.
 	NFTables bool
 	// IPVSDeprecated means that kube-proxy warns about the ipvs mode.

@@ -2,7 +2,9 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"strings"
 	"time"
@@ -60,6 +62,12 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 	}
 	lacking, err := converge.Lacking(ctx, h.Conn, paths...)
 	for _, file := range lacking {
+		if phases[file] == "etcd local" { // With no data, that manifest would found a second cluster.
+			if lost, err := converge.Lacking(ctx, h.Conn, StackedEtcdDir+"/member/wal"); err != nil || len(lost) > 0 {
+				return nil, engine.Explain(cmp.Or(err, fmt.Errorf("both %s and etcd's data in %s are gone", file, StackedEtcdDir)), nil,
+					"restore them, or remove this member with etcdctl and reinstall the host")
+			}
+		}
 		work.Add("write "+path.Base(file)+" again, which is missing", func(ctx context.Context) error {
 			return c.runKubeadm(ctx, h, func() (invocation, error) {
 				return invocation{Args: append([]string{"init", "phase"}, strings.Fields(phases[file])...), Config: config}, nil
@@ -122,7 +130,8 @@ func (c *Cluster) runInit(ctx context.Context, h *site.Host) error {
 	return c.runKubeadm(ctx, h, func() (invocation, error) {
 		config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{Token: c.token})
 		args := append([]string{"init", "--skip-phases=preflight"}, kubeadm.InitFlags(c.Input)...)
-		return invocation{Args: args, Config: config}, err
+		// kubeadm refuses an earlier try's certificate if the file's names have been corrected since.
+		return invocation{Args: args, Config: config, Remove: []string{PKIDir + "/apiserver.crt", PKIDir + "/apiserver.key"}}, err
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
@@ -36,10 +37,30 @@ func (c *Cluster) Join(ctx context.Context, h *site.Host) (work engine.Work, err
 	if h.IsControlPlane() && (!whole || h.API().Ready(ctx) != nil) {
 		work.Add("wait for the API server", func(ctx context.Context) error { return c.AwaitAPI(ctx, h) })
 	}
-	if !h.Joined() {
+	if !whole && h.IsControlPlane() && c.LosesQuorum() {
+		work.Add("restart the first API server, if etcd had only that member", c.renewWatches)
+	}
+	if !whole || !h.Joined() {
 		work.Add("record that it has joined", h.RecordJoined)
 	}
 	return work, nil
+}
+
+// LosesQuorum reports whether etcd stops for a moment when the second control plane joins, as old releases of kubeadm give a new member its vote before it runs.
+func (c *Cluster) LosesQuorum() bool {
+	return c.Record.Decisions.EtcdType == needs.EtcdKubeadm && !c.Traits.EtcdLearner
+}
+
+// renewWatches makes all clients of the lead's API server connect again. After etcd has lost its
+// leader, a watch there can stay open and silent for minutes, and a kube-proxy then misses new Services.
+func (c *Cluster) renewWatches(ctx context.Context) error {
+	if len(slices.DeleteFunc(c.ControlPlanes(), func(h *site.Host) bool { return !h.Joined() })) > 1 {
+		return nil
+	}
+	if err := (runtimes.Containers{Run: c.Lead.Conn.Run, Docker: runtimes.IsDocker(c.Site)}).Restart(ctx, "kube-apiserver"); err != nil {
+		return err
+	}
+	return c.AwaitAPI(ctx, c.Lead)
 }
 
 // isWhole reports whether the cluster and the host both show a join that ran to its end.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/state"
@@ -29,7 +30,7 @@ func (k keeper) claimDirs(_ context.Context, req dirsRequest, _ io.Reader) (noth
 			if record.Tree {
 				continue
 			}
-			record = state.Dir{Part: req.Part, Tree: true, Precious: d.Precious}
+			record = state.Dir{Part: req.Part, Tree: true, Only: d.Only, Precious: d.Precious}
 			if _, err := os.Stat(d.Path); err == nil && !made {
 				record.Existed = true
 				if record.Foreign, err = foreignEntries(st, d.Path, 2); err != nil {
@@ -150,6 +151,10 @@ func inOwnTree(st *state.State, path string) bool {
 }
 
 func isForeign(dir state.Dir, name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	if dir.Only != nil && !slices.ContainsFunc(dir.Only, func(pattern string) bool { ours, _ := filepath.Match(pattern, top); return ours }) {
+		return true
+	}
 	for _, foreign := range dir.Foreign {
 		if name == foreign || strings.HasPrefix(name, foreign+"/") {
 			return true
@@ -195,6 +200,10 @@ func copyFile(from, to string) error {
 	if _, err := io.Copy(f, source); err != nil {
 		return err
 	}
+	if err := copyOwner(f.File, info); err != nil {
+		return err
+	}
+	copyLabel(f.File, from)
 	return commit(f, to, info.Mode().Perm())
 }
 

@@ -106,7 +106,9 @@ func (p *planner) archive(a Archive) {
 
 func (p *planner) file(f File) {
 	have := p.seen.Files[f.Path]
-	if f.Link != "" && have.Link == f.Link || f.Link == "" && have.SHA256 == f.sha256() && (f.Shared || have.Mode == f.mode()) {
+	// The mode of someone else's configuration is no reason to replace it.
+	modeFits := have.Mode == f.mode() || f.Shared || !have.Ours && f.mode()&0o111 == 0
+	if f.Link != "" && have.Link == f.Link || f.Link == "" && have.SHA256 == f.sha256() && modeFits {
 		return
 	}
 	p.touched = append(p.touched, f.Restart...)

@@ -83,6 +83,7 @@ func (k keeper) replace(ctx context.Context, req putRequest, target string, body
 	if err := matches(sum, req.SHA256, req.Path); err != nil {
 		return err
 	}
+	copyLabel(f.File, target)
 	if o := req.Owner; o != nil {
 		if err := errors.Join(f.Chown(o.UID, o.GID), os.Lchown(filepath.Dir(target), o.UID, o.GID)); err != nil {
 			return err

@@ -36,6 +36,8 @@ type Dir struct {
 	Path string
 	// Mode applies if the folder has to be made. The default is 0755.
 	Mode fs.FileMode
+	// Only, if set, has patterns for the entries that can be the cluster's, in a folder that the user chose and may share.
+	Only []string
 	// Precious content is kept when the cluster is deleted, unless the user says otherwise.
 	Precious bool
 }

@@ -35,7 +35,7 @@ func (c *Cluster) BackupTimer(_ context.Context, h *site.Host) (converge.Set, er
 		Script: settings.BackupScript + "/etcd-backup.sh", Task: BackupTask,
 		Settings: Backup{c.ctl(h), settings.BackupDir, settings.KeepBackupNumber},
 	}.Set()
-	set.Dirs = []converge.Dir{{Path: settings.BackupDir, Mode: 0o700, Precious: true}}
+	set.Dirs = []converge.Dir{{Path: settings.BackupDir, Mode: 0o700, Only: []string{"etcd-*"}, Precious: true}}
 	return set, nil
 }
 

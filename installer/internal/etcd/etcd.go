@@ -8,12 +8,14 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -49,6 +51,9 @@ func Load(ctx context.Context, s *site.Site) (*Cluster, error) {
 		if c.ca, err = pki.LoadCA(pki.Pair{Cert: files[CAFile], Key: files[caKeyFile]}); err == nil {
 			return c, nil
 		}
+	}
+	if slices.ContainsFunc(s.EtcdHosts(), hasVoted) {
+		return nil, fault.Unmet.Errorf("no etcd host has both %s and %s, and the running cluster would not trust a new authority: restore them from a backup", CAFile, caKeyFile)
 	}
 	var err error
 	c.ca, err = pki.NewCA("etcd-ca")

@@ -24,22 +24,34 @@ const (
 
 // settings returns the bootstrap settings that a member has or, if it has never been set up, whether it must join.
 func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, joins bool, err error) {
-	_, voting := h.Facts.State.Done[votingKey]
-	if !voting {
-		return c.founding(), !c.isFounder(h) || c.formedWithout(h), nil
-	}
 	files, err := converge.Read(ctx, h.Conn, EnvFile)
-	b = bootstrapIn(files[EnvFile])
+	if err != nil {
+		return b, false, err
+	}
+	if h.Facts.State.Owns(EnvFile) {
+		b = bootstrapIn(files[EnvFile])
+	}
+	if !hasVoted(h) {
+		// A founder that was wiped after the cluster had come up joins it like any other.
+		wiped := b.state == "" && c.Lead.Joined() && slices.ContainsFunc(c.EtcdHosts(), hasVoted)
+		return c.founding(), !c.isFounder(h) || wiped || b.state == "existing", nil
+	}
+	wal := c.Spec.Etcd.DataDir + "/member/wal"
+	if lost, err := converge.Lacking(ctx, h.Conn, wal); err != nil {
+		return b, false, err
+	} else if len(lost) > 0 && len(c.EtcdHosts()) == 1 {
+		return b, false, engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s, and starting it would give an empty cluster", wal), nil,
+			"mount the disk that holds it, or restore a snapshot from "+c.Spec.Etcd.BackupDir+" with etcdutl")
+	} else if len(lost) > 0 {
+		return b, true, nil
+	}
 	b.cluster, b.state = cmp.Or(b.cluster, memberName(h)+"="+c.peerURL(h)), cmp.Or(b.state, "existing")
-	return b, false, err
+	return b, false, nil
 }
 
-// formedWithout reports whether a founder was wiped after the cluster had come up.
-func (c *Cluster) formedWithout(h *site.Host) bool {
-	return !h.Facts.State.Owns(EnvFile) && slices.ContainsFunc(c.EtcdHosts(), func(peer *site.Host) bool {
-		_, voting := peer.Facts.State.Done[votingKey]
-		return voting && c.Lead.Joined()
-	})
+func hasVoted(h *site.Host) bool {
+	_, voted := h.Facts.State.Done[votingKey]
+	return voted
 }
 
 // Start observes that members which are not running are started. They start
@@ -75,8 +87,7 @@ func (c *Cluster) Member(ctx context.Context, h *site.Host) (work engine.Work, e
 	case running:
 		work, err = converge.Observe(ctx, h.Conn, c.running(h, b))
 	}
-	_, voting := h.Facts.State.Done[votingKey]
-	if err != nil || len(work) == 0 && running && voting && c.ctl(h).Healthy(ctx) == nil {
+	if err != nil || len(work) == 0 && running && hasVoted(h) && c.ctl(h).Healthy(ctx) == nil {
 		return nil, err
 	}
 	work.Add("wait for etcd to be healthy", func(ctx context.Context) error {
@@ -96,7 +107,7 @@ func (c *Cluster) awaitHealth(ctx context.Context, h *site.Host) error {
 			return nil
 		}
 		// An etcd that keeps exiting will not be cured by waiting.
-		if units, _ := systemd.Show(ctx, h.Conn.Run, Unit); units[Unit].PID == 0 {
+		if units, err := systemd.Show(ctx, h.Conn.Run, Unit); err == nil && units[Unit].PID == 0 {
 			if exits++; exits == 3 {
 				return engine.Lasting(errors.New("etcd exits as soon as it starts"))
 			}

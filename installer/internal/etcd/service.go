@@ -30,7 +30,7 @@ func (c *Cluster) Files(ctx context.Context, h *site.Host) (converge.Set, error)
 	admin, err := c.certificate(ctx, h, "admin")
 	return converge.Set{
 		Part: state.PartEtcd,
-		Dirs: []converge.Dir{{Path: c.Spec.Etcd.DataDir, Mode: 0o700}},
+		Dirs: []converge.Dir{{Path: c.Spec.Etcd.DataDir, Mode: 0o700, Only: []string{"member"}}},
 		Archives: []converge.Archive{{
 			Key: "etcd", Source: c.Source(artifact.Etcd, h), Into: site.BinDir, Only: []string{"etcd", "etcdctl", "etcdutl"}, Restart: restart,
 		}},

@@ -106,7 +106,7 @@ func (r *Service) Embedded(ctx context.Context, h *site.Host) (converge.Set, err
 	config.CertFile, config.KeyFile = CertFiles(r.Site)
 	return converge.Set{
 		Part: state.PartRegistry,
-		Dirs: []converge.Dir{{Path: config.DataDir, Precious: true}},
+		Dirs: []converge.Dir{{Path: config.DataDir, Only: []string{"docker"}, Precious: true}},
 		Files: append(files,
 			converge.File{Path: configFile, Content: site.JSON(config), Mode: 0o600, Restart: []string{Unit}},
 			converge.File{Path: site.UnitDir + "/" + Unit, Content: unitText, Restart: []string{Unit}}),

@@ -41,7 +41,9 @@ func (r runtime) containerd(ctx context.Context, h *site.Host) (converge.Set, er
 	program, version := Existing(h, "containerd"), r.Record.Decisions.RuntimeVersion
 	if program == "" {
 		program = programDir + "/containerd"
-		set.Dirs = []converge.Dir{{Path: r.Spec.Registry.ContainerdDataDir, Mode: 0o711}, {Path: "/opt/containerd", Mode: 0o711}}
+		set.Dirs = []converge.Dir{
+			{Path: r.Spec.Registry.ContainerdDataDir, Mode: 0o711, Only: []string{"io.containerd.*", "tmpmounts"}}, {Path: "/opt/containerd", Mode: 0o711},
+		}
 		set.Archives = []converge.Archive{{Key: "containerd", Source: r.Source(artifact.Containerd, h), Into: programDir, Restart: restart}}
 	} else {
 		var err error

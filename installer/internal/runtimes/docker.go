@@ -14,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
@@ -26,13 +27,19 @@ const (
 	kubeletDir = "/var/lib/kubelet"
 )
 
+// dockerData is what Docker keeps in its data folder.
+var dockerData = strings.Fields("btrfs buildkit containerd containers devicemapper engine-id fuse-overlayfs image network overlay overlay2 plugins rootfs runtimes swarm tmp trust vfs volumes zfs")
+
 func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error) {
 	restart := []string{dockerUnit}
 	set := converge.Set{Part: state.PartRuntime, Units: []converge.Unit{{Name: dockerUnit}}}
 	program := Existing(h, "dockerd")
 	if program == "" {
 		program = programDir + "/dockerd"
-		set.Dirs = []converge.Dir{{Path: r.Spec.Registry.DockerDataDir, Mode: 0o710}, {Path: "/etc/docker"}, {Path: "/opt/containerd", Mode: 0o711}}
+		set.Dirs = []converge.Dir{
+			{Path: r.Spec.Registry.DockerDataDir, Mode: 0o710, Only: dockerData},
+			{Path: "/etc/docker", Only: []string{"key.json"}}, {Path: "/opt/containerd", Mode: 0o711},
+		}
 		archive := converge.Archive{Key: "docker", Source: r.Source(artifact.Docker, h), Into: programDir, Restart: restart}
 		if Existing(h, "containerd") != "" || h.Spec.IsNode() && !IsDocker(r.Site) { // That containerd and its runc stay.
 			archive.Only = []string{"docker", "dockerd", "docker-init", "docker-proxy"}
@@ -64,12 +71,35 @@ func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error)
 	if err != nil {
 		return set, engine.Explain(fmt.Errorf("%s: %w", dockerConfig, err), nil, "correct the file or move it away")
 	}
+	if !needsUnit(h, dockerUnit) {
+		if err := refuseFlagClash(ctx, h, text); err != nil {
+			return set, err
+		}
+	}
 	set.Files = append(set.Files, certificateFiles(accesses)...)
-	set.Files = append(set.Files, converge.File{Path: dockerConfig, Content: text, Why: why, Restart: restart})
+	set.Files = append(set.Files, converge.File{Path: dockerConfig, Content: text, Mode: 0o600, Why: why, Restart: restart})
 	if logins := dockerLogins(accesses); logins != nil && h.Spec.IsNode() {
 		set.Files = append(set.Files, converge.File{Path: kubeletDir + "/config.json", Content: logins, Mode: 0o600})
 	}
 	return set, nil
+}
+
+// refuseFlagClash finds a setting that both the host's own unit and daemon.json would give. dockerd does not start with one.
+func refuseFlagClash(ctx context.Context, h *site.Host, config []byte) error {
+	out, err := h.Conn.Run(ctx, host.Command{Args: []string{"systemctl", "show", "--property=ExecStart,Environment", dockerUnit}, Secret: true})
+	if err != nil {
+		return err
+	}
+	for _, pair := range [][2]string{
+		{"--exec-opt", "exec-opts"}, {"--insecure-registry", "insecure-registries"}, {"--registry-mirror", "registry-mirrors"},
+		{"--data-root", "data-root"}, {"--bip", "bip"}, {"--log-opt", "log-opts"},
+	} {
+		if strings.Contains(out.Text(), pair[0]) && strings.Contains(string(config), `"`+pair[1]+`"`) {
+			return engine.Explain(fmt.Errorf("%s passes %s, which dockerd refuses beside %q in %s", dockerUnit, pair[0], pair[1], dockerConfig), nil,
+				"move that setting from the unit into "+dockerConfig)
+		}
+	}
+	return nil
 }
 
 // dockerSettings is what Kubernetes needs of Docker's daemon.json.

@@ -93,6 +93,8 @@ type Dir struct {
 	Part Part `json:"part"`
 	// Tree means that what appears in it is ours too. Otherwise it is only removed when empty.
 	Tree bool `json:"tree,omitempty"`
+	// Only, if set, limits that to the entries that match one of its patterns.
+	Only []string `json:"only,omitempty"`
 	// Precious marks data that outlives the cluster unless the user says otherwise.
 	Precious bool `json:"precious,omitempty"`
 	// Existed means that the folder was there before, holding the files and folders of Foreign.
