@@ -99,23 +99,34 @@ func (o Outcome) lines(s screen.Screen, groups [][]incident, d detail) (lines []
 		if in.change != "" {
 			entry("doing:", in.change, 2)
 		}
-		if len(screen.Distinct(alike, func(in incident) string { return in.cause })) > 1 {
+		if len(screen.Distinct(alike, func(in incident) string { return fmt.Sprint(in.cause, telling(in.output, 1), telling(in.log, 1)) })) > 1 {
 			in.cause = "on " + in.host + ", " + in.cause
 		}
 		entry("cause:", in.cause, d.rows)
-		name := "log:"
 		for _, line := range slices.Concat(telling(in.output, d.logLines), telling(in.log, d.logLines)) {
-			entry(name, screen.Clip(o.Redact(line), longestLine), d.rows) // Unquoting may have brought a secret out.
-			name = ""
+			entry("log:", screen.Clip(o.Redact(line), longestLine), d.rows) // Unquoting may have brought a secret out.
 		}
 		entry("fix:", in.fix, 6)
 	}
-	if rest := slices.Concat(groups[d.full:]...); len(rest) > 0 {
-		steps := strings.Join(screen.Distinct(rest, func(in incident) string { return in.step }), ", ")
-		lines = append(append(lines, ""), paint(s, screen.Red, s.Wrap("", 2, hostsIn(rest)+" failed too, in "+steps+": see the log"))...)
-	}
+	lines = append(lines, paint(s, screen.Red, others(s, groups[d.full:]))...)
 	if len(o.Blocked) > 0 {
 		lines = append(append(lines, ""), paint(s, screen.Yellow, s.Wrap("", 2, "blocked by this: "+screen.Hosts(o.Blocked)))...)
+	}
+	return lines
+}
+
+// others gives a line to each of the failures that there is no room for, or to the first few.
+func others(s screen.Screen, groups [][]incident) (lines []string) {
+	const most = 4
+	for i, alike := range groups {
+		if i == 0 {
+			lines = append(lines, "")
+		}
+		text := hostsIn(alike) + " failed in step " + alike[0].step + ": " + alike[0].cause
+		if rest := slices.Concat(groups[i:]...); i == most-1 && len(groups) > most {
+			return append(lines, screen.Clip(screen.Count(len(rest), "more host")+" failed, see the log: "+hostsIn(rest), s.Width))
+		}
+		lines = append(lines, screen.Clip(text, s.Width))
 	}
 	return lines
 }

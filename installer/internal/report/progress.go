@@ -17,7 +17,6 @@ const refresh = 200 * time.Millisecond
 type Progress struct {
 	w      io.Writer
 	screen func() screen.Screen
-	now    func() time.Time
 
 	mu    sync.Mutex
 	board *board
@@ -28,11 +27,11 @@ type Progress struct {
 
 // NewProgress starts showing the progress of these steps on these hosts.
 func NewProgress(w io.Writer, hosts []string, steps []engine.Step) *Progress {
-	return newProgress(w, hosts, steps, func() screen.Screen { return screen.Of(w) }, time.Now)
+	return newProgress(w, hosts, steps, func() screen.Screen { return screen.Of(w) })
 }
 
-func newProgress(w io.Writer, hosts []string, steps []engine.Step, measure func() screen.Screen, now func() time.Time) *Progress {
-	p := &Progress{w: w, screen: measure, now: now, board: newBoard(hosts, steps, now())}
+func newProgress(w io.Writer, hosts []string, steps []engine.Step, measure func() screen.Screen) *Progress {
+	p := &Progress{w: w, screen: measure, board: newBoard(hosts, steps, time.Now())}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if measure().Cursor {
@@ -45,7 +44,7 @@ func newProgress(w io.Writer, hosts []string, steps []engine.Step, measure func(
 func (p *Progress) Notify(e engine.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.board.apply(e, p.now())
+	p.board.apply(e, time.Now())
 	if p.ticker != nil {
 		return
 	}
@@ -58,7 +57,7 @@ func (p *Progress) Notify(e engine.Event) {
 	case engine.Waiting, engine.Done:
 		return
 	}
-	fmt.Fprintf(p.w, "%5.1fs %s: %s: %s\n", p.now().Sub(p.board.start).Seconds(), e.Host, e.Step, detail)
+	fmt.Fprintf(p.w, "%5.1fs %s: %s: %s\n", time.Since(p.board.start).Seconds(), e.Host, e.Step, detail)
 }
 
 // tick draws the lines, and leaves the cursor at their start. The terminal keeps it there when a
@@ -69,7 +68,7 @@ func (p *Progress) tick() {
 	if p.ticker == nil {
 		return
 	}
-	lines := p.board.frame(p.screen(), p.now())
+	lines := p.board.frame(p.screen(), time.Now())
 	frame := "\r" + strings.Join(lines, "\x1b[K\r\n") + "\x1b[J\r"
 	if len(lines) > 1 {
 		frame += fmt.Sprintf("\x1b[%dA", len(lines)-1)
@@ -89,7 +88,7 @@ func (p *Progress) Close() {
 		p.ticker.Stop()
 		p.ticker = nil
 		_, _ = io.WriteString(p.w, "\r\x1b[J")
-		screen.Print(p.w, p.board.frame(p.screen(), p.now()))
+		screen.Print(p.w, p.board.frame(p.screen(), time.Now()))
 	}
 }
 

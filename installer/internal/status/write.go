@@ -126,12 +126,12 @@ func (r *Report) certificateRows() (rows []screen.Row) {
 		return c.Part
 	}
 	groups := screen.Group(r.Certificates, func(c Certificate) string { return fmt.Sprint(kind(c), c.Health) })
-	for _, alike := range groups {
-		slices.SortStableFunc(alike, func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
+	earliest := func(alike []Certificate) Certificate {
+		return slices.MinFunc(alike, func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
 	}
-	slices.SortStableFunc(groups, func(a, b []Certificate) int { return cmp.Compare(a[0].DaysLeft, b[0].DaysLeft) })
+	slices.SortStableFunc(groups, func(a, b []Certificate) int { return cmp.Compare(earliest(a).DaysLeft, earliest(b).DaysLeft) })
 	for _, alike := range groups {
-		c := alike[0]
+		c := earliest(alike)
 		days, first := "-", path.Base(c.File)+" on "+c.Host
 		if !c.Expires.IsZero() {
 			days, first = strconv.Itoa(c.DaysLeft), c.Expires.Format(time.DateOnly)+", "+first

@@ -1,0 +1,111 @@
+package status
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/pki"
+	"kkbundle.dev/kkbundle/installer/internal/screen/screentest"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+)
+
+func write(t *testing.T, path string, data []byte) {
+	t.Helper()
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestCertificates(t *testing.T) {
+	ca, err := pki.NewCA("test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, end := t.TempDir(), firstCertificate(ca.Cert).NotAfter
+	write(t, filepath.Join(dir, "both.pem"), append(ca.Key, ca.Cert...))
+	write(t, filepath.Join(dir, "key.pem"), ca.Key)
+	write(t, filepath.Join(dir, "torn.crt"), nil)
+	const day = 24 * time.Hour
+	for left, want := range map[time.Duration]string{30 * day: "30 ok", 29*day + time.Hour: "29 warning", time.Hour: "0 warning", -time.Hour: "-1 error"} {
+		found := readCertificates([]place{{"etcd", filepath.Join(dir, "*")}}, end.Add(-left))
+		if len(found) != 2 || fmt.Sprint(found[0].DaysLeft, " ", found[0].Result) != want || found[1].Result != Error {
+			t.Errorf("%s before the end: got %+v, want %s", left, found, want)
+		}
+	}
+}
+
+func TestAskEtcd(t *testing.T) {
+	for _, c := range []struct {
+		health, want string
+		gateway      bool
+	}{
+		{`{"health":"true"}`, "a 3.6.5 true 4096 <nil>", true},
+		{`{"health":"true"}`, "  false 0 <nil>", false},
+		{`{"health":"false","reason":"ALARM NOSPACE"}`, " 3.6.5 true 4096 it is not healthy: ALARM NOSPACE", true},
+		{`<html>`, "  false 0 its answer to /health is not etcd's: 200 OK", false},
+	} {
+		answers := map[string]string{"GET /health": c.health}
+		if c.gateway {
+			answers["POST /v3/maintenance/status"] = `{"header":{"member_id":"7"},"version":"3.6.5","dbSize":"4096","leader":"7"}`
+			answers["POST /v3/cluster/member/list"] = `{"members":[{"ID":"7","name":"a"},{"ID":"8","name":"gone","peerURLs":["https://192.0.2.8:2380"]}]}`
+		}
+		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.WriteString(w, answers[r.Method+" "+r.URL.Path])
+		}))
+		ca := filepath.Join(t.TempDir(), "ca.pem")
+		write(t, ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+		a, err := askEtcd(t.Context(), etcdQuery{Endpoint: server.URL, CAFile: ca}, nil)
+		server.Close()
+		if got := fmt.Sprintf("%s %s %v %d %v", a.Member.Name, a.Member.Version, a.Member.Leader, a.Member.DBBytes, err); got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+		if list := withStrangers([]etcdAnswer{a}, false); c.gateway && err == nil && (len(list) != 2 || list[1].Name != "gone") {
+			t.Errorf("members: %+v", list)
+		}
+	}
+}
+
+func TestReportOfAHundredHosts(t *testing.T) {
+	r := &Report{Cluster: "prod", Etcd: Etcd{Type: "kubeadm"}}
+	ok, running := Health{Result: OK}, systemd.Status{Exists: true, Enabled: true, State: "active"}
+	for i := 1; i <= 100; i++ {
+		h := Host{Name: fmt.Sprintf("node%d", i), Address: fmt.Sprintf("192.0.2.%d", i), Health: ok}
+		units := map[string]systemd.Status{"kubelet.service": running, "containerd.service": running, "unused.service": {Exists: true, State: "inactive"}}
+		condition := `{"type": "Ready", "status": "True"}`
+		if i == 7 {
+			units["kubelet.service"] = systemd.Status{Exists: true, State: "failed"}
+			condition = `{"type": "Ready", "status": "Unknown", "message": "Kubelet stopped posting node status."}`
+		}
+		h.judge(units, []string{"kubelet.service"})
+		var node kubeapi.Node
+		if err := json.Unmarshal(fmt.Appendf(nil, `{"metadata": {"name": %q}, "spec": {"unschedulable": %v}, "status": {"conditions": [%s],
+			"nodeInfo": {"kubeletVersion": "v1.34.3", "containerRuntimeVersion": "containerd://1.7.13"}}}`, h.Name, i == 9, condition), &node); err != nil {
+			t.Fatal(err)
+		}
+		r.Hosts, r.Nodes = append(r.Hosts, h), append(r.Nodes, judgeNode(node, true))
+		c := Certificate{Host: h.Name, Part: "kubelet", File: "/pki/kubelet-client-current.pem", DaysLeft: 300 - i, Health: ok}
+		if i > 95 {
+			c.DaysLeft, c.Health = 110-i, Health{Warning, "it expires within 30 days"}
+		}
+		c.Expires = time.Date(2026, 1, c.DaysLeft, 0, 0, 0, 0, time.UTC)
+		r.Certificates = append(r.Certificates, c)
+	}
+	r.Etcd.Members = []Member{{Name: "node1", Endpoint: "https://192.0.2.1:2379", Health: ok, Version: "3.6.5", Leader: true, DBBytes: 3 << 20}}
+	r.Registries = []Registry{{Address: "registry.kkbundle.internal:5443", Type: "embedded", Host: "node1", Health: ok}}
+	var out strings.Builder
+	r.Write(&out, screentest.Small)
+	screentest.Golden(t, "status", screentest.Small, out.String())
+	if errors, warnings := r.Count(Error), r.Count(Warning); errors != 2 || warnings != 6 {
+		t.Errorf("%d errors and %d warnings", errors, warnings)
+	}
+}
