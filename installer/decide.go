@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/needs"
@@ -19,6 +20,12 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	s := r.site
 	if s.Record.Founder == "" {
 		s.Record.Founder = r.Cluster.HostsWithRole(manifest.RoleControlPlane)[0].NodeName()
+	}
+	// Until kubeadm or etcd has run somewhere, the file may still be corrected in any way.
+	if scope == preflight.WholeCluster && len(r.unreached) == 0 && !slices.ContainsFunc(s.Hosts, func(h *site.Host) bool {
+		return h.Facts.State.Membership != "" || h.Facts.State.Owns(etcd.EnvFile)
+	}) {
+		s.Record.Settled = false
 	}
 	r.chooseLead(ctx)
 	if err := r.placeRegistry(); err != nil {
@@ -72,16 +79,29 @@ func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
 		for _, fixed := range []struct{ what, was, is string }{
 			{"the registry", record.Registry, address},
 			{"the control plane's endpoint", record.Endpoint, s.Endpoint()},
+			{"the data's place", record.Storage, storage(s)},
 		} {
 			if fixed.was != fixed.is {
-				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s: the nodes' configuration and certificates name it", fixed.what, fixed.was, fixed.is),
+				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s under a running cluster", fixed.what, fixed.was, fixed.is),
 					"put the old value back, or delete the cluster first")
 			}
 		}
 		return
 	}
-	record.Settled, record.Registry, record.Endpoint = true, address, s.Endpoint()
+	record.Settled, record.Registry, record.Endpoint, record.Storage = true, address, s.Endpoint(), storage(s)
 	record.EtcdFounders = append([]string(nil), site.Names(s.EtcdHosts())...) // nil if none, as it is read back
+}
+
+// storage describes the settings whose change would leave a service without its data, or without its peers.
+func storage(s *site.Site) string {
+	text := "containerd in " + s.Spec.Registry.ContainerdDataDir
+	if s.Record.Decisions.Runtime == needs.RuntimeDocker {
+		text = "Docker in " + s.Spec.Registry.DockerDataDir
+	}
+	if e := s.Spec.Etcd; s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+		text += fmt.Sprintf(", etcd in %s on ports %d and %d", e.DataDir, e.Port, e.PeerPort)
+	}
+	return text
 }
 
 // chooseLead picks the control plane to drive the cluster from: the first whose API
@@ -124,6 +144,10 @@ func (r *run) placeRegistry() (err error) {
 		s.Registry.Kind = site.Embedded
 		if len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) == 0 {
 			s.Registry.Hosts = slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return h.Name != s.Record.Founder })
+			if len(s.Registry.Hosts) == 0 && len(r.unreached) == 0 {
+				r.refuse("decisions", fmt.Errorf("%s runs the registry, and is no longer a control plane in this file", s.Record.Founder),
+					"put it back, or give the registry role to the hosts that are to take over")
+			}
 		}
 	case len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) > 0:
 		s.Registry.Kind = site.Harbor

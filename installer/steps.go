@@ -50,6 +50,9 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		others  = without(planes, s.Lead)
 		members = s.EtcdHosts()
 		joins   = names{"join-control-plane", "join"}
+		running = without(s.Nodes(), harbor.Hosts(s)...)
+		// A restart of Docker restarts its containers, so nodes that have pods take turns.
+		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !runtimes.IsDocker(s) || !h.Joined() })
 		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
 	)
 	return slices.Concat(r.claim(), steps{
@@ -59,7 +62,8 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 	}, seeding, steps{
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
-		s.Step(step{Name: "runtime"}, without(s.Nodes(), harbor.Hosts(s)...), runtimes.Observe(s)),
+		s.Step(step{Name: "runtime"}, without(running, inTurn...), runtimes.Observe(s)),
+		s.Step(step{Name: "runtime-in-turn", Serial: true}, inTurn, runtimes.Observe(s)),
 		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Programs), netsetup.ServiceRoute(s))),
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
 		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, store.Member),
@@ -67,8 +71,8 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "balancer"}, s.Nodes(), site.Converge(inside.Balancer)),
 		s.Step(step{Name: "init", Needs: names{"etcd"}}, lead, site.Sequence(kube.Init, kube.Proxy)),
 		s.Step(step{Name: "network"}, lead, inside.Network),
-		s.Step(step{Name: "join-control-plane", Needs: names{"init"}, Serial: true}, others, kube.Join),
-		s.Step(step{Name: "join", Needs: names{"init"}}, s.Workers(), kube.Join),
+		s.Step(step{Name: "join-control-plane", Needs: names{"init"}, After: names{"network"}, Serial: true}, others, kube.Join),
+		s.Step(step{Name: "join", Needs: names{"init"}, After: only(kube.LosesQuorum(), names{"join-control-plane"})}, s.Workers(), kube.Join),
 		s.Step(step{Name: "endpoint"}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer)))),
 		s.Step(step{Name: "labels"}, s.Nodes(), nodes.Observe(s)),
 		s.Step(step{Name: "kubeconfig"}, planes, site.Sequence(kube.Kubeconfigs, site.Converge(kube.RenewalTimer))),
@@ -154,11 +158,11 @@ func justJoined(observe site.Observer) site.Observer {
 	}
 }
 
-func only(condition bool, hosts []*site.Host) []*site.Host {
+func only[T any](condition bool, list []T) []T {
 	if !condition {
 		return nil
 	}
-	return hosts
+	return list
 }
 
 func without(hosts []*site.Host, unwanted ...*site.Host) []*site.Host {

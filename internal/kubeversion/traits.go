@@ -153,7 +153,7 @@ var history = []struct {
 	{26, func(t *Traits) { t.MinContainerd = "1.6.0" }}, // CRI v1 only
 	{27, func(t *Traits) { t.remove("--container-runtime") }},
 	{28, func(t *Traits) { t.ConfigValidate = true }},
-	{29, func(t *Traits) { t.SuperAdminConf = true }},
+	{29, func(t *Traits) { t.SuperAdminConf, t.EtcdLearner = true, true }},
 	{31, func(t *Traits) {
 		t.ConfigAPI = V1Beta4
 		t.CgroupV1 = CgroupV1Deprecated

@@ -12,6 +12,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/host"
@@ -40,32 +41,53 @@ var kubeadmProc = host.NewProc("control.kubeadm", func(ctx context.Context, in i
 	args := append(append([]string{Kubeadm}, in.Args...), "--config", transientConfig)
 	_, err = host.Exec(ctx, host.Command{Args: args, Timeout: 15 * time.Minute, Survive: true})
 	if ctx.Err() == nil {
-		err = errors.Join(err, os.Remove(transientConfig))
+		err = errors.Join(err, os.Remove(transientConfig), syncFiles())
 	}
 	return struct{}{}, err
 })
 
-// tornFiles lists the keys, certificates and kubeconfigs that a power cut or a full disk left empty.
-// kubeadm does not write them atomically, and stops at one that it cannot read. A pair goes together.
-func tornFiles() (torn []string) {
-	for _, pattern := range []string{site.KubeDir + "/*.conf", PKIDir + "/*.*", PKIDir + "/etcd/*.*", kubeletDir + "/pki/*"} {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-				torn = append(torn, path)
-			}
+// kubeadmFiles returns the files that kubeadm and the kubelet write, neither atomically nor durably.
+func kubeadmFiles() (paths []string) {
+	for _, pattern := range []string{
+		site.KubeDir + "/*.conf", site.StaticPods + "/*.yaml", PKIDir + "/*.*", PKIDir + "/etcd/*.*",
+		kubeletDir + "/pki/*", kubeletConfig, kubeletDir + "/kubeadm-flags.env",
+	} {
+		matches, _ := filepath.Glob(pattern)
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+// syncFiles makes kubeadm's work as durable as the record that will say it is done.
+func syncFiles() (err error) {
+	for _, path := range kubeadmFiles() {
+		if f, missing := os.Open(path); missing == nil {
+			err = errors.Join(err, f.Sync(), f.Close())
 		}
 	}
-	keys, _ := filepath.Glob(PKIDir + "/*.key")
-	etcdKeys, _ := filepath.Glob(PKIDir + "/etcd/*.key")
-	if _, err := os.Stat(kubeletConf); err != nil { // No kubeconfig was made yet, so nothing trusts these keys.
-		for _, key := range append(keys, etcdKeys...) {
-			other := strings.TrimSuffix(key, ".key") + ".crt"
-			if filepath.Base(key) == "sa.key" {
-				other = PKIDir + "/sa.pub"
+	return err
+}
+
+func isWritten(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() > 0
+}
+
+// tornFiles lists what a power cut or a full disk left empty, since kubeadm stops at a file that it cannot read.
+// Until there is a kubeconfig nothing trusts a key, and one half of a pair goes with the other.
+func tornFiles() (torn []string) {
+	trusted := isWritten(kubeletConf) || isWritten(kubeapi.AdminConf)
+	for _, path := range kubeadmFiles() {
+		if !isWritten(path) {
+			torn = append(torn, path)
+		}
+		if stem, isKey := strings.CutSuffix(path, ".key"); isKey && !trusted {
+			public := stem + ".crt"
+			if filepath.Base(stem) == "sa" {
+				public = stem + ".pub"
 			}
-			if info, err := os.Stat(other); err != nil || info.Size() == 0 {
-				torn = append(torn, key)
+			if !isWritten(path) || !isWritten(public) {
+				torn = append(torn, path, public)
 			}
 		}
 	}

@@ -42,13 +42,7 @@ func Await(ctx context.Context, s *site.Site, h *site.Host) error {
 }
 
 func await(ctx context.Context, s *site.Site, h *site.Host, check func() error) error {
-	err := engine.Until(ctx, limit, 500*time.Millisecond, func() error {
-		err := check()
-		if errors.Is(err, host.ErrDisconnected) {
-			return engine.Lasting(err)
-		}
-		return err
-	})
+	err := engine.Until(ctx, limit, 500*time.Millisecond, check)
 	if pod, ok := errors.AsType[*podError](err); ok {
 		if on := s.Host(pod.node); on != nil && pod.container != "" {
 			containers := runtimes.Containers{Run: on.Conn.Run, Docker: runtimes.IsDocker(s)}

@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
@@ -25,7 +26,10 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-const timeLimit = time.Hour
+const (
+	timeLimit = time.Hour
+	hooksDir  = string(state.OnHost) + "/hooks"
+)
 
 var runProc = host.NewProc("hooks.run", run)
 
@@ -47,7 +51,7 @@ func Observe(s *site.Site, list string, scripts []manifest.Script) site.Observer
 			return hex.EncodeToString(sum.Sum(nil)), err
 		})
 		name := cmp.Or(script.Name, fmt.Sprint("number ", i+1))
-		observers[i] = func(_ context.Context, h *site.Host) (engine.Work, error) {
+		observers[i] = func(ctx context.Context, h *site.Host) (engine.Work, error) {
 			if script.Role != "" && !h.Spec.HasRole(script.Role) {
 				return nil, nil
 			}
@@ -55,19 +59,17 @@ func Observe(s *site.Site, list string, scripts []manifest.Script) site.Observer
 			if err != nil {
 				return nil, fmt.Errorf("the materials of the %s script %s: %w", list, name, err)
 			}
-			// The key holds the hash, so that scripts may be reordered or share a name.
-			key := "hook/" + list + "/" + sum
-			if _, done := h.Facts.State.Done[key]; done {
-				return nil, nil
+			// The hash is its name, so that scripts may be reordered or share a name.
+			job := job{Dir: hooksDir + "/" + converge.Hash([]byte(list+sum)), Script: script.Bash}
+			if undone, err := converge.Lacking(ctx, h.Conn, job.marker()); err != nil || len(undone) == 0 {
+				return nil, err
 			}
 			return engine.Do(fmt.Sprintf("run the %s script %s", list, name), func(ctx context.Context) error {
 				body, w := io.Pipe()
 				defer body.Close()
 				go func() { w.CloseWithError(pack(w, materials)) }()
-				if _, err := runProc.Send(ctx, h.Conn, script.Bash, body); err != nil {
-					return engine.Explain(err, nil, "correct the script, then run the same command again")
-				}
-				return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{key: name}})
+				_, err := runProc.Send(ctx, h.Conn, job, body)
+				return engine.Explain(err, nil, "correct the script, then run the same command again")
 			}), nil
 		}
 	}
@@ -109,23 +111,29 @@ func packFile(archive *tar.Writer, dir fs.FS, name string) error {
 	return err
 }
 
+// job is one script on one host.
+type job struct {
+	// Dir is its working folder, which exists while it runs.
+	Dir    string
+	Script string
+}
+
+// marker exists once the script has succeeded.
+func (j job) marker() string { return j.Dir + ".done" }
+
+// wrapper writes the marker and clears up by itself, since a script runs to its end even if kkbundle is killed.
+const wrapper = `bash "$1/.script"; status=$?; cd /; rm -rf "$1"; [ $status = 0 ] && echo done >"$2"; exit $status`
+
 // run runs a script on the host, in a new folder that holds its materials.
-func run(ctx context.Context, script string, materials io.Reader) (_ struct{}, err error) {
-	dir, err := os.MkdirTemp(string(state.OnHost), "hook-")
-	if err != nil {
+func run(ctx context.Context, j job, materials io.Reader) (struct{}, error) {
+	if err := errors.Join(os.RemoveAll(j.Dir), os.MkdirAll(j.Dir, 0o700)); err != nil {
 		return struct{}{}, err
 	}
-	defer func() {
-		if ctx.Err() == nil { // Otherwise the script may still be running.
-			err = errors.Join(err, os.RemoveAll(dir))
-		}
-	}()
 	// The script is a file, not an argument, as it may hold secrets.
-	file := filepath.Join(dir, ".script")
-	if err := errors.Join(unpack(dir, materials), os.WriteFile(file, []byte(script), 0o600)); err != nil {
+	if err := errors.Join(unpack(j.Dir, materials), os.WriteFile(filepath.Join(j.Dir, ".script"), []byte(j.Script), 0o600)); err != nil {
 		return struct{}{}, err
 	}
-	_, err = host.Exec(ctx, host.Command{Args: []string{"bash", file}, Dir: dir, Timeout: timeLimit, Survive: true})
+	_, err := host.Exec(ctx, host.Command{Args: []string{"sh", "-c", wrapper, "hook", j.Dir, j.marker()}, Dir: j.Dir, Timeout: timeLimit, Survive: true})
 	return struct{}{}, err
 }
 

@@ -90,6 +90,11 @@ var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanu
 		_, _ = run(ctx, "ip", version, "route", "flush", "proto", routeProtocol)
 	}
 	for _, pods := range c.Pods {
+		table := "ip"
+		if pods.Addr().Is6() {
+			table = "ip6"
+		}
+		_, _ = run(ctx, "nft", "delete", "table", table, "kube-proxy")
 		_, _ = run(ctx, "ip", family(pods), "route", "flush", "root", pods.String())
 	}
 	return struct{}{}, errors.Join(append(errs, err)...)

@@ -25,6 +25,9 @@ func Hosts(s *site.Site) site.Observer {
 		}
 		block := HostsBlock(s, h)
 		return editShared(ctx, h, hostsFile, "the names of the hosts, the registry and the API", func(old string) string {
+			if strings.Contains(old, "manage_etc_hosts") {
+				s.Notef("cloud-init manages /etc/hosts on %s, and will drop the cluster's names at the next boot: set manage_etc_hosts to false", h.Name)
+			}
 			return withBlock(old, block)
 		})
 	})

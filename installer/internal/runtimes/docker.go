@@ -1,6 +1,8 @@
 package runtimes
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -143,7 +145,9 @@ func (r runtime) dockerSettings(accesses map[string]access) dockerSettings {
 func (s dockerSettings) apply(old []byte) (text []byte, why string, err error) {
 	var parsed map[string]any
 	if strings.TrimSpace(string(old)) != "" {
-		if err := json.Unmarshal(old, &parsed); err != nil {
+		decoder := json.NewDecoder(bytes.NewReader(old))
+		decoder.UseNumber() // A ulimit can be too large for a float.
+		if err := cmp.Or(json.Unmarshal(old, new(any)), decoder.Decode(&parsed)); err != nil {
 			return nil, "", err
 		}
 	}

@@ -27,7 +27,7 @@ type State struct {
 	Units    map[string]Unit    `json:"units,omitempty"`
 	// Undo holds, by subject, the command that reverses a change that is not a file.
 	Undo map[string][]string `json:"undo,omitempty"`
-	// Done holds a hash of each action whose effect cannot be observed, such as a hook, once it has run.
+	// Done holds what has happened and cannot be observed later, such as that an etcd member has had a vote.
 	Done map[string]string `json:"done,omitempty"`
 }
 
@@ -44,6 +44,8 @@ type Cluster struct {
 	Decisions needs.Decisions `json:"decisions,omitzero"`
 	Registry  string          `json:"registry,omitempty"`
 	Endpoint  string          `json:"endpoint,omitempty"`
+	// Storage describes where etcd and the runtime keep their data, and etcd's ports.
+	Storage string `json:"storage,omitempty"`
 	// Hardened narrows what the control plane and the kubelets expose.
 	Hardened bool `json:"hardened,omitempty"`
 }

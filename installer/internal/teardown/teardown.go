@@ -19,6 +19,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/manifest"
 )
 
 // Teardown removes a cluster from hosts. It works from what each has recorded, so the Cluster file may have changed since.
@@ -63,7 +64,11 @@ func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ err
 	}
 	if _, ownDocker := st.Archives["docker"]; st.Membership != "" || ownDocker {
 		work.Add("remove the cluster's links, routes and firewall chains", func(ctx context.Context) error {
-			_, err := netsetup.CleanProc.Call(ctx, h.Conn, netsetup.Cleanup{Before: st.Before, Docker: ownDocker, Pods: t.Spec.Network.PodCIDRs()})
+			cleanup := netsetup.Cleanup{Before: st.Before, Docker: ownDocker}
+			if st.Membership != "" {
+				cleanup.Pods = manifest.Network{KubePodsCIDR: st.Cluster.Decisions.PodCIDR}.PodCIDRs()
+			}
+			_, err := netsetup.CleanProc.Call(ctx, h.Conn, cleanup)
 			return err
 		})
 	}
