@@ -23,6 +23,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/netsetup"
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/status"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
@@ -47,6 +48,7 @@ func procedures() []host.Procedure {
 		netsetup.Procs,
 		osconfig.Procs,
 		packages.Procs,
+		preflight.Procs,
 		state.Procs,
 		status.Procs,
 		teardown.Procs,

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -30,6 +31,8 @@ type Facts struct {
 	// Container means that the kernel, its settings and the clock are shared with others.
 	Container bool
 	CgroupV2  bool
+	// SELinuxEnforcing and UFW say whether those are in force. ufw's unit is active even when it is not.
+	SELinuxEnforcing, UFW bool
 	// Swap lists the swap areas in use.
 	Swap    []string
 	Network Network
@@ -71,6 +74,8 @@ var WatchedUnits = []string{
 
 var watchedPrograms = []string{"containerd", "dockerd", "runc", "chronyd"}
 
+var ufwEnabled = regexp.MustCompile(`(?mi)^ENABLED=["']?yes`)
+
 // Gather returns a host's facts.
 var Gather = host.NewProc("facts", gather)
 
@@ -85,6 +90,8 @@ func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
 		Login:     login(ctx),
 		Programs:  map[string]string{},
 	}
+	f.SELinuxEnforcing = readText("/sys/fs/selinux/enforce") == "1"
+	f.UFW = exists("/usr/sbin/ufw") && ufwEnabled.MatchString(readText("/etc/ufw/ufw.conf"))
 	for _, line := range strings.Split(readText("/proc/swaps"), "\n")[1:] {
 		if name, _, ok := strings.Cut(line, " "); ok {
 			f.Swap = append(f.Swap, name)

@@ -32,7 +32,7 @@ func (fs Findings) Errors() int {
 	return len(slices.DeleteFunc(slices.Clone(fs), func(f Finding) bool { return f.Severity != Error }))
 }
 
-// Waive turns the errors of the named checks into waived ones.
+// Waive turns the errors of the named checks into waived ones. CheckNames has accepted the names.
 func (fs Findings) Waive(checks []string) {
 	for i, f := range fs {
 		if f.Severity == Error && slices.Contains(checks, f.Check) {

@@ -1,15 +1,18 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/ports"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
-	"kkbundle.dev/kkbundle/internal/needs"
 )
 
 // Scope is how much of a cluster an operation sets up.
@@ -22,51 +25,170 @@ const (
 	PackagesOnly
 )
 
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{facts.Inspect, listenProc, releaseProc, knockProc}
+
+// A subject is a host, with what the operation will use there and what was seen of that.
+type subject struct {
+	*site.Host
+	ports  []ports.Port
+	writes []write
+	seen   *facts.Details
+}
+
+// newNode reports whether the host is yet to become a node. One that has is not held to a newcomer's requirements again.
+func (h *subject) newNode() bool { return h.Spec.IsNode() && !h.Joined() }
+
+// A checker makes the checks of one run. Those without a context are functions of its fields alone.
+type checker struct {
+	*site.Site
+	scope Scope
+	hosts []*subject
+
+	mu    sync.Mutex
+	found Findings
+}
+
+// Run makes the checks of a scope on the hosts that were reached. plannable is false if one failed that cannot be waived.
+func Run(ctx context.Context, s *site.Site, scope Scope) (found Findings, plannable bool) {
+	c := &checker{Site: s, scope: scope, found: Foreign(s)}
+	images := c.imageSizes()
+	for _, h := range s.Hosts {
+		if !isForeign(s, h) {
+			c.hosts = append(c.hosts, &subject{Host: h, ports: c.portsOf(h), writes: c.writesOf(h, images)})
+		}
+	}
+	each(c.hosts, func(h *subject) {
+		var err error
+		if h.seen, err = facts.Inspect.Call(ctx, h.Conn, c.question(h)); err != nil {
+			h.seen = nil
+			c.add(Unreachable(h.Name, err))
+		}
+	})
+	c.hosts = slices.DeleteFunc(c.hosts, func(h *subject) bool { return h.seen == nil })
+	c.judge()
+	c.probe(ctx)
+
+	order := site.Names(s.Hosts)
+	slices.SortStableFunc(c.found, func(a, b Finding) int {
+		return cmp.Or(slices.Index(order, a.Host)-slices.Index(order, b.Host), cmp.Compare(a.Check, b.Check))
+	})
+	return c.found, !slices.ContainsFunc(c.found, func(f Finding) bool { return f.Severity == Error && binding[f.Check] != "" })
+}
+
+func (c *checker) portsOf(h *site.Host) []ports.Port {
+	switch c.scope {
+	case WholeCluster:
+		return ports.Of(c.Site, h)
+	case RegistryOnly:
+		return ports.OfRegistry(c.Site, h)
+	}
+	return nil
+}
+
+func (c *checker) question(h *subject) facts.Question {
+	q := facts.Question{Ports: slices.Clone(clusterPorts), Paths: slices.Clone(clusterFiles)}
+	for _, p := range h.ports {
+		q.Ports = append(q.Ports, p.Number)
+	}
+	for _, w := range h.writes {
+		if q.Dirs = append(q.Dirs, w.dir); w.resumes {
+			q.Measure = append(q.Measure, w.dir)
+		}
+	}
+	if c.scope != WholeCluster {
+		return q
+	}
+	if dir := c.etcdDir(h); dir != "" {
+		q.Paths = append(q.Paths, dir+"/member", etcdEnv)
+	}
+	if h.Spec.IsNode() {
+		q.Paths = append(q.Paths, nvidiaRuntime)
+	}
+	if h.newNode() {
+		q.Modules, q.Names, q.Units = c.modules(), c.neededNames(), []string{c.runtimeUnit(), kubeletUnit}
+	}
+	return q
+}
+
+// judge makes the checks that need nothing more of the hosts.
+func (c *checker) judge() {
+	// Of another cluster's host there is no more to say, and nothing is tried on it.
+	c.hosts = slices.DeleteFunc(c.hosts, c.otherCluster)
+	c.identities()
+	perHost := []func(*subject){c.arch}
+	if c.scope != PackagesOnly {
+		c.clocks()
+		perHost = append(perHost, c.systemd, c.address, c.portsFree, c.disk)
+	}
+	if c.scope == WholeCluster {
+		c.endpoint()
+		c.subnet()
+		c.nvidia()
+		perHost = append(perHost, c.etcdData, c.size, c.kernel, c.cgroups, c.routes, c.names, c.leftAlone, c.proxy)
+	}
+	for _, h := range c.hosts {
+		for _, check := range perHost {
+			check(h)
+		}
+	}
+}
+
+// probe makes the checks that ask the hosts, the bundle or the site's servers, all at once.
+func (c *checker) probe(ctx context.Context) {
+	var probes []func(context.Context)
+	if c.scope != PackagesOnly {
+		probes = append(probes, c.reach, c.registry)
+	}
+	if c.scope != RegistryOnly {
+		probes = append(probes, c.packages)
+	}
+	if c.scope == WholeCluster {
+		probes = append(probes, c.bundle, c.runtimeVersions, c.externalEtcd)
+	}
+	each(probes, func(probe func(context.Context)) { probe(ctx) })
+}
+
+// each calls do for all items at once, and waits.
+func each[T any](items []T, do func(T)) {
+	var wg sync.WaitGroup
+	for _, item := range items {
+		wg.Go(func() { do(item) })
+	}
+	wg.Wait()
+}
+
+func (c *checker) where(keep func(*subject) bool) []*subject {
+	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *subject) bool { return !keep(h) })
+}
+
+func (c *checker) add(f Finding) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.found = append(c.found, f)
+}
+
+// report adds a finding about a host or, if h is nil, about the cluster.
+func (c *checker) report(severity Severity, check string, h *subject, fix, format string, args ...any) {
+	f := Finding{Check: check, Severity: severity, Message: fmt.Sprintf(format, args...), Fix: fix}
+	if h != nil {
+		f.Host = h.Name
+	}
+	c.add(f)
+}
+
 // Unreachable returns the finding for a host that could not be connected to, locked or examined.
 func Unreachable(name string, err error) Finding {
 	if e, ok := errors.AsType[*host.ConnectError](err); ok {
-		return Finding{Check: string(e.Kind), Host: name, Severity: Error, Message: fmt.Sprint(e.Cause), Fix: e.Fix}
+		return Finding{Check: string(e.Kind), Host: name, Severity: Error, Message: e.Cause, Fix: e.Fix}
 	}
 	if _, ok := errors.AsType[*host.LockedError](err); ok {
-		return Finding{Check: "lock", Host: name, Severity: Error, Message: err.Error(), Fix: "wait for that run to end"}
-	}
-	return Finding{Check: "facts", Host: name, Severity: Error, Message: err.Error()}
-}
-
-// Foreign finds the hosts that belong to another cluster. They are never touched.
-func Foreign(s *site.Site) (found Findings) {
-	for _, h := range s.Hosts {
-		if other := h.Facts.State.Cluster; other != nil && other.ID != s.Record.ID {
-			found = append(found, Finding{
-				Check: "other-cluster", Host: h.Name, Severity: Error,
-				Message: fmt.Sprintf("it belongs to another cluster, named %s (id %s)", other.Name, other.ID),
-				Fix:     "take it out of this file, or delete it from that cluster first",
-			})
+		return Finding{
+			Check: checkLock, Host: name, Severity: Error, Message: err.Error(),
+			Fix: "wait for that run to end; if there is no other run, two hosts of the file are one machine, which --dry-run names",
 		}
 	}
-	return found
-}
-
-// Run makes the checks of a scope. plannable is false if the steps could not even observe.
-func Run(_ context.Context, s *site.Site, scope Scope) (found Findings, plannable bool) {
-	found = Foreign(s)
-	arches := map[string]string{}
-	for _, h := range s.Hosts {
-		arches[h.Spec.Name] = h.Facts.Arch
-		if !h.Facts.Systemd {
-			found = append(found, Finding{Check: "systemd", Host: h.Name, Severity: Error, Message: "it does not run systemd"})
-		}
-	}
-	if scope == WholeCluster {
-		warnings, err := needs.Check(s.Cluster, s.Record.Decisions, s.Bundle.Index(), needs.CheckOptions{Hosts: arches, Open: s.Bundle.Open})
-		for _, warning := range warnings {
-			found = append(found, Finding{Check: "bundle", Severity: Warning, Message: warning})
-		}
-		if err != nil {
-			found = append(found, Finding{Check: "bundle", Severity: Error, Message: err.Error()})
-		}
-	}
-	return found, found.Errors() == 0
+	return Finding{Check: checkFacts, Host: name, Severity: Error, Message: err.Error(), Fix: "correct that on the host, then run the same command again"}
 }
 
 // FromStep returns the finding for a step that could not observe a host. It is named after the step, and cannot be waived.
@@ -76,12 +198,4 @@ func FromStep(f *engine.Failure) Finding {
 		finding.Fix = explained.Fix
 	}
 	return finding
-}
-
-// CheckNames refuses the name of a check that cannot be waived.
-func CheckNames(names []string) error {
-	if len(names) > 0 {
-		return fault.Invalid.Errorf("--ignore-check %s: no check of that name can be waived", names[0])
-	}
-	return nil
 }

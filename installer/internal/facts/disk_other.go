@@ -1,0 +1,5 @@
+//go:build !linux
+
+package facts
+
+func diskOf(string) (Disk, bool) { return Disk{}, false }

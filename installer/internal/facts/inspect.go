@@ -1,0 +1,156 @@
+package facts
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// Question names what a cluster will use on a host.
+type Question struct {
+	// Ports are looked for among the listeners.
+	Ports []int
+	// Dirs will be written to, and need not exist. Measure are folders whose content is added up.
+	Dirs, Measure []string
+	Paths         []string
+	Modules       []string
+	Names         []string
+	// Units are asked for their proxy settings.
+	Units []string
+}
+
+// Details answers a Question. Only preflight needs them, so other operations do not wait for them.
+type Details struct {
+	MachineID string
+	// Instance is equal for two connections only if they reached one running system.
+	Instance string
+	Cores    int
+	Memory   int64
+	// Controllers are the cgroup controllers that are in use.
+	Controllers []string
+	Forwarding  bool
+	Routes      []Route
+	Listeners   []Listener
+	Disks       map[string]Disk
+	Sizes       map[string]int64
+	// Present are those of the paths that exist.
+	Present []string
+	Modules map[string]Feature
+	// Unresolved are those of the names that have no address.
+	Unresolved []string
+	Proxies    map[string]Proxy
+}
+
+// Disk is the file system that a folder is, or will be, on.
+type Disk struct {
+	Device uint64
+	// Mount is the highest folder above it on that file system.
+	Mount       string
+	Total, Free int64
+	ReadOnly    bool
+}
+
+// Inspect answers a question in one round trip, and changes nothing.
+var Inspect = host.NewProc("facts.inspect", inspect)
+
+func inspect(ctx context.Context, q Question, _ io.Reader) (*Details, error) {
+	d := &Details{
+		MachineID:   readText("/etc/machine-id"),
+		Instance:    instance(),
+		Cores:       runtime.NumCPU(),
+		Memory:      memory(readText("/proc/meminfo")),
+		Controllers: controllers(readText("/sys/fs/cgroup/cgroup.controllers"), readText("/proc/self/cgroup")),
+		Forwarding:  readText("/proc/sys/net/ipv4/ip_forward") == "1",
+		Routes:      append(routes4(readText("/proc/net/route")), routes6(readText("/proc/net/ipv6_route"))...),
+		Listeners:   listeners("/proc", q.Ports),
+		Disks:       map[string]Disk{},
+		Sizes:       map[string]int64{},
+		Present:     slices.DeleteFunc(q.Paths, func(path string) bool { return !exists(path) }),
+		Modules:     features(os.DirFS("/"), readText("/proc/sys/kernel/osrelease"), q.Modules),
+		Unresolved:  unresolved(ctx, q.Names),
+		Proxies:     proxies(ctx, q.Units),
+	}
+	for _, dir := range q.Dirs {
+		if disk, ok := diskOf(dir); ok {
+			d.Disks[dir] = disk
+		}
+	}
+	for _, dir := range q.Measure {
+		d.Sizes[dir] = sizeOf(dir)
+	}
+	return d, nil
+}
+
+// instance adds the network namespace to the boot id, which containers share.
+func instance() string {
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	if boot := readText("/proc/sys/kernel/random/boot_id"); boot != "" {
+		return boot + " " + namespace
+	}
+	return ""
+}
+
+func memory(meminfo string) int64 {
+	for line := range strings.Lines(meminfo) {
+		if f := strings.Fields(line); len(f) > 1 && f[0] == "MemTotal:" {
+			kib, _ := strconv.ParseInt(f[1], 10, 64)
+			return kib << 10
+		}
+	}
+	return 0
+}
+
+// controllers reads cgroup v2's list or, without one, a process's v1 hierarchies.
+func controllers(unified, own string) []string {
+	if unified != "" {
+		return strings.Fields(unified)
+	}
+	var names []string
+	for line := range strings.Lines(own) {
+		if f := strings.Split(line, ":"); len(f) > 2 && f[1] != "" {
+			names = append(names, strings.Split(f[1], ",")...)
+		}
+	}
+	return names
+}
+
+func sizeOf(dir string) (size int64) {
+	// The slash follows a link. What cannot be read counts as absent.
+	_ = filepath.WalkDir(dir+"/", func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				size += info.Size()
+			}
+		}
+		return nil
+	})
+	return size
+}
+
+func unresolved(ctx context.Context, names []string) []string {
+	// An offline host's name servers often never answer.
+	ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
+	defer cancel()
+	failed := make([]string, len(names))
+	var wg sync.WaitGroup
+	for i, name := range names {
+		wg.Go(func() {
+			if _, err := net.DefaultResolver.LookupHost(ctx, name); err != nil {
+				failed[i] = name
+			}
+		})
+	}
+	wg.Wait()
+	return slices.DeleteFunc(failed, func(name string) bool { return name == "" })
+}

@@ -1,0 +1,123 @@
+// Package ports lists what a cluster listens on, host by host, and who connects.
+// Preflight checks that list, and the firewalls are opened by it.
+package ports
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Port is one port of a host.
+type Port struct {
+	// Protocol is "tcp" or "udp".
+	Protocol string
+	Number   int
+	Purpose  string
+	// Unit is the service that listens. It is empty for a pod, or for the kernel on a pod's behalf.
+	Unit string
+	// Only is set if it listens on that address alone.
+	Only netip.Addr
+	// From are the roles of the hosts that must reach it.
+	From []manifest.Role
+	// Public means that machines outside the cluster use it too.
+	Public bool
+}
+
+func (p Port) String() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol) }
+
+// UsedBy reports whether a host must reach the port.
+func (p Port) UsedBy(h *manifest.Host) bool { return slices.ContainsFunc(p.From, h.HasRole) }
+
+var (
+	planes = []manifest.Role{manifest.RoleControlPlane}
+	nodes  = []manifest.Role{manifest.RoleControlPlane, manifest.RoleWorker}
+)
+
+// Of returns all of a host's ports.
+func Of(s *site.Site, h *site.Host) []Port {
+	return slices.Concat(ofControlPlane(s, h), ofEtcd(s, h), ofNode(s, h), OfRegistry(s, h))
+}
+
+// OfRegistry returns those of the registry, if the host runs it.
+func OfRegistry(s *site.Site, h *site.Host) []Port {
+	if !slices.Contains(s.Registry.Hosts, h) {
+		return nil
+	}
+	_, port := s.Registry.HostPort()
+	number, _ := strconv.Atoi(port)
+	if s.Registry.Kind == site.Harbor {
+		return []Port{
+			{Protocol: "tcp", Number: number, Purpose: "Harbor", Unit: "docker.service", From: nodes, Public: true},
+			{Protocol: "tcp", Number: 80, Purpose: "Harbor's redirect", Unit: "docker.service"},
+		}
+	}
+	// A registry on a host of its own is there to be pushed to, as with KubeKey.
+	return []Port{{Protocol: "tcp", Number: number, Purpose: "the registry", Unit: "registry.service", From: nodes, Public: h.Spec.HasRole(manifest.RoleRegistry)}}
+}
+
+func ofControlPlane(s *site.Site, h *site.Host) []Port {
+	if !h.IsControlPlane() {
+		return nil
+	}
+	ports := []Port{
+		{Protocol: "tcp", Number: kubeadm.APIServerPort, Purpose: "the API server", From: nodes, Public: true},
+		{Protocol: "tcp", Number: 10257, Purpose: "the controller manager"},
+		{Protocol: "tcp", Number: 10259, Purpose: "the scheduler"},
+	}
+	if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+		ports = append(ports,
+			Port{Protocol: "tcp", Number: 2379, Purpose: "etcd", From: planes},
+			Port{Protocol: "tcp", Number: 2380, Purpose: "etcd's peers", From: planes},
+			Port{Protocol: "tcp", Number: 2381, Purpose: "etcd's health checks"})
+	}
+	return ports
+}
+
+func ofEtcd(s *site.Site, h *site.Host) []Port {
+	if s.Record.Decisions.EtcdType != needs.EtcdKubeKey || !h.Spec.HasRole(manifest.RoleEtcd) {
+		return nil
+	}
+	const unit = "etcd.service"
+	return []Port{
+		{Protocol: "tcp", Number: s.Spec.Etcd.Port, Purpose: "etcd", Unit: unit, From: []manifest.Role{manifest.RoleControlPlane, manifest.RoleEtcd}},
+		{Protocol: "tcp", Number: s.Spec.Etcd.PeerPort, Purpose: "etcd's peers", Unit: unit, From: []manifest.Role{manifest.RoleEtcd}},
+	}
+}
+
+func ofNode(s *site.Site, h *site.Host) []Port {
+	if !h.Spec.IsNode() {
+		return nil
+	}
+	ports := []Port{
+		{Protocol: "tcp", Number: 10250, Purpose: "the kubelet", Unit: "kubelet.service", From: planes},
+		{Protocol: "tcp", Number: 10248, Purpose: "the kubelet's health checks", Unit: "kubelet.service"},
+	}
+	if !s.Spec.Kubernetes.DisableKubeProxy {
+		ports = append(ports,
+			Port{Protocol: "tcp", Number: 10249, Purpose: "kube-proxy's metrics"},
+			Port{Protocol: "tcp", Number: 10256, Purpose: "kube-proxy's health checks"})
+	}
+	if s.Balancer() == site.HAProxy && !h.IsControlPlane() {
+		ports = append(ports,
+			Port{Protocol: "tcp", Number: s.Spec.ControlPlaneEndpoint.Port, Purpose: "haproxy"},
+			Port{Protocol: "tcp", Number: workloads.HAProxyHealthPort, Purpose: "haproxy's health checks"})
+	}
+	if s.Record.Decisions.NodeLocalDNS {
+		cache := kubeadm.ClusterDNS(s.Cluster, s.Record.Decisions)
+		ports = append(ports,
+			Port{Protocol: "tcp", Number: 53, Purpose: "the DNS cache", Only: cache},
+			Port{Protocol: "udp", Number: 53, Purpose: "the DNS cache", Only: cache})
+	}
+	for _, p := range workloads.Needs(s.Cluster, s.Record.Decisions).Ports {
+		ports = append(ports, Port{Protocol: p.Protocol, Number: p.Number, Purpose: p.Purpose, From: nodes})
+	}
+	return ports
+}

@@ -1,0 +1,173 @@
+package preflight
+
+import (
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+const (
+	// unpacked is about how much larger programs are than their tar.gz.
+	unpacked = 3
+	// etcdRoom holds two preallocated log files of 64 MB and a young cluster's database.
+	etcdRoom = 256 << 20
+	// ownRoom holds kkbundle's own copy, and kubeletRoom the first pods' logs and volumes.
+	ownRoom, kubeletRoom = 64 << 20, 64 << 20
+	// collectAbove is the percentage of a disk at which the kubelet starts to delete images.
+	collectAbove = 85
+)
+
+// A write is space that the operation will take.
+type write struct {
+	dir  string
+	size int64
+	// resumes means that what the folder holds already counts towards the size.
+	resumes bool
+}
+
+type imageSizes struct {
+	// all is the bundle's blobs, and byImage one platform's of each reference.
+	all     int64
+	byImage map[string]int64
+}
+
+func (c *checker) imageSizes() imageSizes {
+	sizes := imageSizes{byImage: map[string]int64{}}
+	counted := map[string]bool{}
+	for _, image := range c.Bundle.Index().Images {
+		graph, err := c.Bundle.Graph(image)
+		if err != nil { // The step that pushes reports a damaged bundle, with the exit code for that.
+			continue
+		}
+		for _, blob := range graph.Blobs {
+			sizes.byImage[image.Reference] += blob.Size / int64(max(len(image.Platforms), 1))
+			if digest := blob.Digest.String(); !counted[digest] {
+				counted[digest], sizes.all = true, sizes.all+blob.Size
+			}
+		}
+	}
+	return sizes
+}
+
+// writesOf estimates what is still to be written to a host.
+func (c *checker) writesOf(h *site.Host, images imageSizes) (writes []write) {
+	if c.scope == PackagesOnly {
+		return nil
+	}
+	st := h.Facts.State
+	if !st.Owns(site.Self) {
+		writes = append(writes, write{dir: site.BinDir, size: ownRoom}, write{dir: string(state.OnHost), size: 1 << 20})
+	}
+	if slices.Contains(c.Registry.Hosts, h) {
+		writes = append(writes, write{dir: c.Spec.Registry.RegistryDataDir, size: images.all, resumes: true})
+		if c.Registry.Kind == site.Harbor && st.Units["docker.service"].Part == "" {
+			writes = append(writes, c.program(h, artifact.Harbor, c.Spec.Registry.DockerDataDir)...)
+		}
+	}
+	if c.scope != WholeCluster {
+		return writes
+	}
+	if dir := c.etcdDir(&subject{Host: h}); dir != "" && !st.Owns(dir) {
+		writes = append(writes, write{dir: dir, size: etcdRoom})
+		if c.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+			writes = append(writes, c.program(h, artifact.Etcd, site.BinDir)...)
+		}
+	}
+	if h.Spec.IsNode() && !h.Joined() {
+		writes = append(writes, c.nodeWrites(h, images)...)
+	}
+	return writes
+}
+
+func (c *checker) nodeWrites(h *site.Host, images imageSizes) []write {
+	d := c.Record.Decisions
+	writes := slices.Concat(
+		[]write{{dir: "/var/lib/kubelet", size: kubeletRoom}},
+		c.program(h, artifact.Kubeadm, site.BinDir), c.program(h, artifact.Kubelet, site.BinDir), c.program(h, artifact.Kubectl, site.BinDir),
+		c.program(h, artifact.CNI, "/opt/cni/bin"), c.program(h, artifact.Crictl, "/usr/bin"))
+	if !c.hasRuntime(&subject{Host: h}) {
+		writes = append(writes, c.program(h, artifact.Component(d.Runtime), "/usr/bin")...)
+	}
+	roles := map[string][]needs.Role{
+		needs.NetworkCalico:  {needs.CalicoNode, needs.CalicoCNI, needs.CalicoControllers},
+		needs.NetworkFlannel: {needs.Flannel, needs.FlannelCNI},
+		needs.NetworkCilium:  {needs.Cilium, needs.CiliumOperator},
+	}[d.Network]
+	roles = append(roles, needs.Pause, needs.KubeProxy, needs.CoreDNS)
+	if h.IsControlPlane() {
+		roles = append(roles, needs.APIServer, needs.ControllerManager, needs.Scheduler)
+		if d.EtcdType == needs.EtcdKubeadm {
+			roles = append(roles, needs.Etcd)
+		}
+	}
+	pulled := write{dir: c.runtimeDir()}
+	for _, role := range roles {
+		if image, ok := c.Selection.Image(role); ok {
+			pulled.size += images.byImage[image.Reference] * (1 + unpacked) // containerd keeps the packed layers too.
+		}
+	}
+	if h.Facts.State.Membership != "" { // Images are pulled before kubeadm runs.
+		return writes
+	}
+	return append(writes, pulled)
+}
+
+func (c *checker) runtimeDir() string {
+	if runtimes.IsDocker(c.Site) {
+		return c.Spec.Registry.DockerDataDir
+	}
+	return c.Spec.Registry.ContainerdDataDir
+}
+
+// program returns the write of a component, unless the host has it from an earlier run.
+func (c *checker) program(h *site.Host, component artifact.Component, dir string) []write {
+	file, ok := c.Selection.File(component, h.Facts.Arch)
+	if _, has := h.Facts.State.Archives[string(component)]; !ok || has || h.Facts.State.Owns(dir+"/"+string(component)) {
+		return nil
+	}
+	if !file.Deflated() {
+		file.Size *= unpacked
+	}
+	return []write{{dir: dir, size: file.Size}}
+}
+
+// disk adds up the writes of each file system.
+func (c *checker) disk(h *subject) {
+	var firsts []string
+	need, dirs := map[uint64]int64{}, map[uint64][]string{}
+	for _, w := range h.writes {
+		if w.resumes {
+			w.size -= h.seen.Sizes[w.dir]
+		}
+		disk, known := h.seen.Disks[w.dir]
+		if !known || w.size <= 0 {
+			continue
+		}
+		if need[disk.Device] == 0 {
+			firsts = append(firsts, w.dir)
+		}
+		if need[disk.Device] += w.size; !slices.Contains(dirs[disk.Device], w.dir) {
+			dirs[disk.Device] = append(dirs[disk.Device], w.dir)
+		}
+	}
+	const fix = "free space there, mount a larger disk, or move a data folder in the Cluster file"
+	for _, first := range firsts {
+		disk := h.seen.Disks[first]
+		size, list := need[disk.Device], strings.Join(dirs[disk.Device], ", ")
+		switch {
+		case disk.ReadOnly:
+			c.report(Error, checkDisk, h, "mount it writable", "%s is read-only, and %s must be written", disk.Mount, list)
+		case disk.Total == 0: // Some file systems report no size.
+		case size > disk.Free:
+			c.report(Error, checkDisk, h, fix, "%s has %s free, and about %s will be written to %s", disk.Mount, progress.Size(disk.Free), progress.Size(size), list)
+		case slices.Contains(dirs[disk.Device], c.runtimeDir()) && (disk.Total-disk.Free+size)*100 > disk.Total*collectAbove:
+			c.report(Warning, checkDisk, h, fix, "%s will be over %d%% full, at which the kubelet deletes unused images", disk.Mount, collectAbove)
+		}
+	}
+}

@@ -1,0 +1,219 @@
+package preflight
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+const (
+	// The first two are kubeadm's. A worker's kubelet reserves 500 MiB before any pod runs.
+	controlPlaneCores  = 2
+	controlPlaneMemory = 1700 << 20
+	workerMemory       = 900 << 20
+
+	// A host's skew includes the time that its answer took, so the limits are generous.
+	noticeableSkew = 10 * time.Second
+	harmfulSkew    = time.Minute
+	// operatorLead is how far back the certificates made on the operator's machine are dated.
+	operatorLead = time.Hour
+
+	nvidiaRuntime = "/usr/bin/nvidia-container-runtime"
+)
+
+func (c *checker) systemd(h *subject) {
+	if !h.Facts.Systemd {
+		c.report(Error, checkSystemd, h, "use a system that boots with systemd", "it does not run systemd")
+	}
+}
+
+func (c *checker) arch(h *subject) {
+	if h.Spec.Arch != "" && h.Spec.Arch != h.Facts.Arch {
+		c.report(Error, checkArch, h, "correct the host's arch or its address, or leave arch out", "the file says %s, but it is %s", h.Spec.Arch, h.Facts.Arch)
+	}
+}
+
+func (c *checker) size(h *subject) {
+	if !h.newNode() {
+		return
+	}
+	switch memory := h.seen.Memory; {
+	case h.IsControlPlane() && memory < controlPlaneMemory:
+		c.report(Error, checkMemory, h, "give it 2 GB or more", "it has %s of memory, and a control plane needs %s", progress.Size(memory), progress.Size(controlPlaneMemory))
+	case memory < workerMemory:
+		c.report(Error, checkMemory, h, "give it 1 GB or more", "it has %s of memory, and a worker needs %s", progress.Size(memory), progress.Size(workerMemory))
+	}
+	if h.IsControlPlane() && h.seen.Cores < controlPlaneCores {
+		c.report(Error, checkCores, h, "give it another core", "it has %d core, and a control plane needs %d", h.seen.Cores, controlPlaneCores)
+	}
+}
+
+// clocks compares each host with the median of them, and that with the operator's machine.
+func (c *checker) clocks() {
+	if len(c.hosts) == 0 {
+		return
+	}
+	sorted := slices.SortedStableFunc(slices.Values(c.hosts), func(a, b *subject) int { return cmp.Compare(a.Skew, b.Skew) })
+	median := sorted[len(sorted)/2]
+	if other := sorted[(len(sorted)-1)/2]; other.Skew.Abs() < median.Skew.Abs() { // Between two, the operator's clock decides.
+		median = other
+	}
+	for _, h := range c.hosts {
+		skew, direction := (h.Skew - median.Skew).Round(time.Second), "ahead of"
+		if skew < 0 {
+			direction = "behind"
+		}
+		if skew.Abs() < noticeableSkew {
+			continue
+		}
+		severity, fix := Error, "set its clock (date -s), and name a time server in system.ntpServers"
+		if len(c.Spec.System.NTPServers) > 0 && !c.Spec.System.SkipConfigureOS && !h.Facts.Container && c.scope == WholeCluster {
+			severity, fix = Warning, "system.ntpServers will correct it, if those servers answer"
+		} else if skew.Abs() < harmfulSkew || h.Joined() {
+			severity = Warning
+		}
+		c.report(severity, checkClock, h, fix, "its clock is %s %s %s's", skew.Abs(), direction, median.Name)
+	}
+	if lead := -median.Skew.Round(time.Second); lead >= operatorLead && !median.Joined() {
+		c.report(Error, checkClock, nil, "set the clock that is wrong (date -s), and check its time zone",
+			"this machine's clock is %s ahead of the hosts', for which the certificates made here would not be valid yet", lead)
+	}
+}
+
+// modules returns the kernel features that each node needs.
+func (c *checker) modules() []string {
+	d := c.Record.Decisions
+	modules := slices.Concat(osconfig.Modules(c.Site), workloads.Needs(c.Cluster, d).Modules, []string{"veth"})
+	if d.Network == needs.NetworkBridge {
+		modules = append(modules, "bridge")
+	}
+	if d.ProxyMode == needs.ProxyNFTables {
+		modules = append(modules, "nf_tables")
+	}
+	slices.Sort(modules)
+	return slices.Compact(modules)
+}
+
+func (c *checker) kernel(h *subject) {
+	if !h.newNode() {
+		return
+	}
+	c.kernelRelease(h)
+	by := map[facts.Feature][]string{}
+	for _, module := range c.modules() {
+		feature := h.seen.Modules[module]
+		if feature == facts.NoFile && h.Facts.Container { // The machine around it may have the file.
+			feature = facts.Unknown
+		}
+		by[feature] = append(by[feature], module)
+	}
+	for _, kind := range []struct {
+		feature     facts.Feature
+		severity    Severity
+		format, fix string
+	}{
+		{facts.Absent, Error, "its kernel has no %s", withoutModules(by[facts.Absent])},
+		{facts.NoFile, Error, "the running kernel's modules %s are not installed", "install its extra modules' package, or restart the host if its kernel was upgraded"},
+		{facts.Disabled, Error, "the modules %s are disabled", "remove their install lines from /etc/modprobe.d"},
+		{facts.Unknown, Warning, "it cannot be told whether its kernel has %s", "load them on the machine that the kernel belongs to"},
+	} {
+		if modules := by[kind.feature]; len(modules) > 0 {
+			c.report(kind.severity, checkKernel, h, kind.fix, kind.format, strings.Join(modules, ", "))
+		}
+	}
+}
+
+// withoutModules returns the fix for absent modules, with the settings that do without them.
+func withoutModules(absent []string) string {
+	fix := "boot a kernel that has them"
+	for _, way := range [][2]string{
+		{"ip_vs", "kubernetes.proxyMode: iptables"}, {"nf_tables", "kubernetes.proxyMode: iptables"},
+		{"dummy", "kubernetes.nodelocaldns: false"}, {"ipip", "the network plugin's VXLAN mode"},
+	} {
+		if slices.Contains(absent, way[0]) {
+			fix += "; " + way[1] + " needs no " + way[0]
+		}
+	}
+	return fix
+}
+
+func (c *checker) kernelRelease(h *subject) {
+	d := c.Record.Decisions
+	release, _, _ := strings.Cut(h.Facts.Kernel, "-")
+	older := func(than string) bool { return kubeversion.CompareComponents(release, than) < 0 }
+	const fix = "upgrade its kernel"
+	// Red Hat's 4.18 has the features of later kernels.
+	switch plugin := workloads.Needs(c.Cluster, d).MinKernel; {
+	case older("3.10"):
+		c.report(Error, checkKernel, h, fix, "its kernel is %s, and Kubernetes needs 3.10", h.Facts.Kernel)
+	case plugin != "" && older(plugin) && !strings.Contains(h.Facts.Kernel, ".el8"):
+		c.report(Error, checkKernel, h, fix+", or choose another network.plugin", "its kernel is %s, and %s %s needs %s", h.Facts.Kernel, d.Network, d.NetworkVersion, plugin)
+	case d.ProxyMode == needs.ProxyNFTables && older("5.13"):
+		c.report(Error, checkKernel, h, fix+", or use kubernetes.proxyMode: iptables", "its kernel is %s, and kube-proxy's nftables mode needs 5.13", h.Facts.Kernel)
+	}
+}
+
+func (c *checker) cgroups(h *subject) {
+	if !h.newNode() {
+		return
+	}
+	wanted := []string{"cpu", "cpuset", "memory", "pids"}
+	if !h.Facts.CgroupV2 {
+		wanted = append(wanted, "cpuacct")
+	}
+	if lacking := slices.DeleteFunc(wanted, func(name string) bool { return slices.Contains(h.seen.Controllers, name) }); len(lacking) > 0 {
+		c.report(Error, checkCgroups, h, "boot it with cgroup_enable="+lacking[0]+"; to a container, delegate them",
+			"the kubelet needs the cgroup controllers %s, which are off", strings.Join(lacking, ", "))
+	}
+	const toV1, toV2 = "boot it with systemd.unified_cgroup_hierarchy=0", "boot it with systemd.unified_cgroup_hierarchy=1"
+	d := c.Record.Decisions
+	firstForV2 := map[string]string{needs.RuntimeContainerd: "1.4", needs.RuntimeDocker: "20.10"}[d.Runtime]
+	switch v2 := h.Facts.CgroupV2; {
+	case v2 && d.RuntimeVersion != "" && !c.hasRuntime(h) && kubeversion.CompareComponents(d.RuntimeVersion, firstForV2) < 0:
+		c.report(Error, checkCgroups, h, "build the bundle with a newer runtime, or "+toV1, "it has cgroup v2, which needs %s %s, not %s", d.Runtime, firstForV2, d.RuntimeVersion)
+	case v2 && !c.Traits.CgroupV2:
+		c.report(Warning, checkCgroups, h, "use a newer Kubernetes, or "+toV1, "it has cgroup v2, whose support is not yet stable in Kubernetes %s", d.KubernetesVersion)
+	case !v2 && c.Traits.CgroupV1 == kubeversion.CgroupV1Refused:
+		c.report(Warning, checkCgroups, h, toV2, "it has cgroup v1, which Kubernetes %s accepts only with failCgroupV1 turned off", d.KubernetesVersion)
+	}
+}
+
+// leftAlone checks the settings that skipConfigureOS leaves to the administrator.
+func (c *checker) leftAlone(h *subject) {
+	if !c.Spec.System.SkipConfigureOS || !h.newNode() {
+		return
+	}
+	k := c.Spec.Kubernetes
+	tolerated := k.KubeletConfiguration["failSwapOn"] == false || slices.Contains(k.KubeletArgs, "--fail-swap-on=false")
+	if len(h.Facts.Swap) > 0 && !h.Facts.Container && !tolerated {
+		c.report(Error, checkSwap, h, "run swapoff -a and take swap out of /etc/fstab, or drop system.skipConfigureOS",
+			"swap is on (%s), with which the kubelet does not start", strings.Join(h.Facts.Swap, ", "))
+	}
+	if !h.seen.Forwarding {
+		c.report(Error, checkForwarding, h, "set net.ipv4.ip_forward = 1 in /etc/sysctl.d and run sysctl --system, or drop system.skipConfigureOS",
+			"it does not forward packets, so its pods would be cut off")
+	}
+}
+
+// nvidia lets a cluster have nodes without the runtime, as long as one has it.
+func (c *checker) nvidia() {
+	if !c.Spec.Kubernetes.NvidiaRuntime {
+		return
+	}
+	has := func(h *subject) bool { return slices.Contains(h.seen.Present, nvidiaRuntime) }
+	severity := Error
+	if slices.ContainsFunc(c.hosts, has) {
+		severity = Warning
+	}
+	for _, h := range c.where(func(h *subject) bool { return h.newNode() && !has(h) }) {
+		c.report(severity, checkNvidia, h, "install NVIDIA's container toolkit on the nodes with a GPU, or drop kubernetes.nvidiaRuntime", "it has no %s", nvidiaRuntime)
+	}
+}

@@ -1,0 +1,105 @@
+package preflight
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// The checks' names. Scripts use them, so they never change. Each has an entry in docs/troubleshooting.md.
+const (
+	checkAddress      = "address"
+	checkArch         = "arch"
+	checkBundle       = "bundle"
+	checkCgroups      = "cgroups"
+	checkClock        = "clock"
+	checkCores        = "cores"
+	checkDecisions    = "decisions"
+	checkDisk         = "disk"
+	checkEndpoint     = "endpoint-port"
+	checkEtcdData     = "etcd-data"
+	checkExternalEtcd = "external-etcd"
+	checkFacts        = "facts"
+	checkForwarding   = "forwarding"
+	checkKernel       = "kernel"
+	checkLock         = "lock"
+	checkMachineID    = "machine-id"
+	checkMemory       = "memory"
+	checkNames        = "names"
+	checkNvidia       = "nvidia-runtime"
+	checkOtherCluster = "other-cluster"
+	checkPackages     = "packages"
+	checkPort         = "port"
+	checkProxy        = "proxy"
+	checkReach        = "reach"
+	checkRegistry     = "registry"
+	checkRoutes       = "routes"
+	checkRuntime      = "runtime-version"
+	checkSameMachine  = "same-machine"
+	checkSubnet       = "subnet"
+	checkSwap         = "swap"
+	checkSystemd      = "systemd"
+)
+
+var waivable = []string{
+	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
+	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkProxy, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
+}
+
+// binding has the checks that cannot be waived, each with the reason.
+var binding = func() map[string]string {
+	reasons := map[string]string{
+		checkBundle:       "what the bundle lacks cannot be installed",
+		checkDecisions:    "the change would break the installed cluster",
+		checkEtcdData:     "it may be another cluster's only copy of its data",
+		checkFacts:        "nothing can be planned for a host that could not be examined",
+		checkLock:         "two runs would undo each other's work",
+		checkOtherCluster: "a host of another cluster is never touched",
+		checkPackages:     "a node does not work without them",
+		checkSameMachine:  "one machine cannot be two hosts",
+		checkSystemd:      "every service is installed as a systemd unit",
+	}
+	for _, failure := range []host.Failure{
+		host.BadConfig, host.BadKey, host.Unreachable, host.Refused, host.TimedOut, host.JumpRefused, host.Handshake, host.HostKeyChanged, host.HostKeyUnknown,
+		host.AuthFailed, host.NoShell, host.NoSudo, host.SudoPassword, host.SudoDenied, host.Unsupported, host.NoRoomForAgent, host.AgentNotStarted,
+	} {
+		reasons[string(failure)] = "nothing can be done on a host until kkbundle runs there as root"
+	}
+	return reasons
+}()
+
+// CheckNames refuses each name that is not that of a check which can be waived.
+func CheckNames(names []string) error {
+	var errs []error
+	for _, name := range names {
+		if why, known := binding[name]; known {
+			errs = append(errs, fault.Invalid.Errorf("--ignore-check %s: this check cannot be waived: %s", name, why))
+		} else if !slices.Contains(waivable, name) {
+			errs = append(errs, fault.Invalid.Errorf("--ignore-check %q: there is no such check; the nearest is %s\nthese can be waived: %s",
+				name, nearest(name), strings.Join(waivable, ", ")))
+		}
+	}
+	return fault.Invalid.Wrap(errors.Join(errs...))
+}
+
+// nearest returns the check whose name shares the largest part of its letter pairs with text.
+func nearest(text string) (best string) {
+	text = " " + strings.ToLower(text) + " "
+	score := -1.0
+	for _, name := range slices.Concat(waivable, slices.Sorted(maps.Keys(binding))) {
+		padded, shared := " "+name+" ", 0
+		for i := range len(padded) - 1 {
+			if strings.Contains(text, padded[i:i+2]) {
+				shared++
+			}
+		}
+		if s := float64(shared) / float64(len(padded)+len(text)); s > score {
+			best, score = name, s
+		}
+	}
+	return best
+}

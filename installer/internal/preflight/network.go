@@ -1,0 +1,204 @@
+package preflight
+
+import (
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/ports"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+const kubeletUnit = "kubelet.service"
+
+func (c *checker) address(h *subject) {
+	for _, ip := range h.IPs {
+		if _, _, ok := h.Facts.Network.LinkOf(ip); ok {
+			continue
+		}
+		var own []string
+		for _, link := range h.Facts.Network.Links {
+			for _, p := range link.Addresses {
+				if p.Addr().IsGlobalUnicast() && len(own) < 4 {
+					own = append(own, fmt.Sprintf("%s (%s)", p.Addr(), link.Name))
+				}
+			}
+		}
+		c.report(Error, checkAddress, h, "set its internalAddress to the address of its own by which the other hosts reach it",
+			"%s is not one of its addresses, which are %s", ip, strings.Join(own, ", "))
+	}
+}
+
+// holder returns the socket that is in a port's way.
+func (h *subject) holder(p ports.Port) (facts.Listener, bool) {
+	for _, l := range h.seen.Listeners {
+		addr := l.Address.Addr()
+		if l.Protocol == p.Protocol && int(l.Address.Port()) == p.Number && (!p.Only.IsValid() || addr == p.Only || addr.IsUnspecified()) {
+			return l, true
+		}
+	}
+	return facts.Listener{}, false
+}
+
+// started reports whether an earlier run may have started what listens on a port.
+func (h *subject) started(p ports.Port) bool {
+	if p.Unit == "" {
+		return h.Facts.State.Membership != ""
+	}
+	_, ours := h.Facts.State.Units[p.Unit]
+	return ours
+}
+
+func (c *checker) portsFree(h *subject) {
+	for _, p := range h.ports {
+		l, taken := h.holder(p)
+		if !taken || h.started(p) && (l.PID == 0 || p.Unit == "" && l.InPod || p.Unit != "" && l.Unit == p.Unit) {
+			continue
+		}
+		who, fix := fmt.Sprintf("%s (pid %d)", l.Process, l.PID), "stop that process, or move it to another port"
+		if l.PID == 0 {
+			who, fix = "the kernel", "remove the tunnel that uses it: ip -d link shows it"
+		} else if l.Unit != "" && !l.InPod {
+			who = fmt.Sprintf("%s (pid %d, in %s)", l.Process, l.PID, l.Unit)
+		}
+		c.report(Error, checkPort, h, fix, "port %s, which %s needs, is taken by %s", p, p.Purpose, who)
+	}
+}
+
+func (c *checker) endpoint() {
+	endpoint := c.Spec.ControlPlaneEndpoint
+	_, shared := c.SharedAddress()
+	outside := shared && c.Balancer() != site.KubeVIP || endpoint.ExternalDNS && c.Balancer() == ""
+	if endpoint.Port != kubeadm.APIServerPort && !outside {
+		c.report(Error, checkEndpoint, nil, "set controlPlaneEndpoint.port to 6443, or give your balancer's address as controlPlaneEndpoint.address",
+			"nothing would listen on the endpoint's port %d: the API servers use 6443, and there is no outside balancer", endpoint.Port)
+	}
+}
+
+// subnet checks that the nodes are neighbours, where pods' packets travel unwrapped.
+func (c *checker) subnet() {
+	d := c.Record.Decisions
+	if d.Network != needs.NetworkBridge && !workloads.Needs(c.Cluster, d).OneSubnet {
+		return
+	}
+	var first *subject
+	var home netip.Prefix
+	for _, h := range c.where(func(h *subject) bool { return h.Spec.IsNode() }) {
+		switch _, own, ok := h.Facts.Network.LinkOf(h.IP()); {
+		case !ok: // The address check has reported that.
+		case first == nil:
+			first, home = h, own
+		case (h.newNode() || first.newNode()) && (!home.Contains(h.IP()) || !own.Contains(first.IP())):
+			c.report(Error, checkSubnet, h, "give the nodes an internalAddress in one subnet, or use a network.plugin that tunnels, such as calico",
+				"the %s network needs all nodes in one subnet, but it is in %s and %s is in %s", d.Network, own.Masked(), first.Name, home.Masked())
+		}
+	}
+}
+
+func (c *checker) routes(h *subject) {
+	st := h.Facts.State
+	routed := st.Membership != ""
+	for _, unit := range st.Units {
+		routed = routed || unit.Part == state.PartNetwork
+	}
+	if !h.Spec.IsNode() || routed { // The routes into these ranges are then the cluster's own.
+		return
+	}
+	for _, r := range []struct {
+		field  string
+		ranges []netip.Prefix
+	}{{"network.kubePodsCIDR", c.Spec.Network.PodCIDRs()}, {"network.kubeServiceCIDR", c.Spec.Network.ServiceCIDRs()}} {
+		for _, cidr := range r.ranges {
+			// Default routes, and the halves that a VPN splits one into, overlap everything.
+			overlapping := slices.DeleteFunc(slices.Clone(h.seen.Routes), func(route facts.Route) bool { return route.To.Bits() < 7 || !route.To.Overlaps(cidr) })
+			if len(overlapping) == 0 {
+				continue
+			}
+			route := slices.MaxFunc(overlapping, func(a, b facts.Route) int { return a.To.Bits() - b.To.Bits() })
+			if route.To.Bits() >= cidr.Bits() {
+				c.report(Error, checkRoutes, h, "choose another "+r.field+", or remove the route if an earlier cluster left it",
+					"its route to %s (%s) lies inside %s, %s", route.To, route.Link, r.field, cidr)
+			} else {
+				c.report(Warning, checkRoutes, h, "choose another "+r.field+" if the site has machines in that range",
+					"%s, %s, hides part of its route to %s (%s)", r.field, cidr, route.To, route.Link)
+			}
+		}
+	}
+}
+
+// neededNames returns the names that nodes use and that kkbundle will not write to /etc/hosts.
+func (c *checker) neededNames() (names []string) {
+	endpoint, skip := c.Spec.ControlPlaneEndpoint, c.Spec.System.SkipConfigureOS
+	_, shared := c.SharedAddress()
+	_, listed := c.ListedAddress(endpoint.Domain)
+	if _, err := netip.ParseAddr(endpoint.Domain); err != nil && (skip || endpoint.ExternalDNS && !shared && !listed && c.Balancer() != site.HAProxy) {
+		names = append(names, endpoint.Domain)
+	}
+	for _, name := range c.Registry.DNSNames() {
+		if skip && (name != registry.HubMirrorName || runtimes.IsDocker(c.Site)) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (c *checker) names(h *subject) {
+	if len(h.seen.Unresolved) == 0 {
+		return
+	}
+	fix := "add it to the site's DNS, or drop controlPlaneEndpoint.externalDNS"
+	if c.Spec.System.SkipConfigureOS {
+		fix = "drop system.skipConfigureOS, or add these names to the site's DNS or to its /etc/hosts"
+		if c.Lead != nil { // Without it, the endpoint's address is not known.
+			fix += ":"
+			for line := range strings.Lines(osconfig.HostsBlock(c.Site, h.Host)) {
+				if slices.ContainsFunc(strings.Fields(line), func(name string) bool { return slices.Contains(h.seen.Unresolved, name) }) {
+					fix += "\n" + strings.TrimSpace(line)
+				}
+			}
+		}
+	}
+	c.report(Error, checkNames, h, fix, "it cannot resolve %s", strings.Join(h.seen.Unresolved, ", "))
+}
+
+func (c *checker) runtimeUnit() string { return c.Record.Decisions.Runtime + ".service" }
+
+// proxy finds services that would send the cluster's own traffic to a proxy.
+func (c *checker) proxy(h *subject) {
+	pulls := &url.URL{Scheme: "https", Host: c.Registry.Address()}
+	severity := Error
+	if c.Registry.Kind == site.Existing { // The proxy may be the way to it.
+		severity = Warning
+		if c.Registry.Destination.PlainHTTP {
+			pulls.Scheme = "http"
+		}
+	}
+	for _, use := range []struct {
+		unit     string
+		to       *url.URL
+		severity Severity
+	}{{c.runtimeUnit(), pulls, severity}, {kubeletUnit, &url.URL{Scheme: "https", Host: c.Endpoint()}, Error}} {
+		p := h.seen.Proxies[use.unit]
+		if set := map[string]bool{"http": p.HTTP, "https": p.HTTPS}; !set[use.to.Scheme] {
+			continue
+		}
+		config := httpproxy.Config{HTTPProxy: "proxy", HTTPSProxy: "proxy", NoProxy: p.NoProxy}
+		if via, _ := config.ProxyFunc()(use.to); via != nil {
+			c.report(use.severity, checkProxy, h,
+				fmt.Sprintf("add %s to NO_PROXY where the proxy is set: in %s/%s.d, or in systemd's DefaultEnvironment", use.to.Hostname(), site.UnitDir, use.unit),
+				"%s has %s_PROXY set, and would reach %s through that proxy", use.unit, strings.ToUpper(use.to.Scheme), use.to.Host)
+		}
+	}
+}

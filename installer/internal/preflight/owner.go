@@ -1,0 +1,120 @@
+package preflight
+
+import (
+	"fmt"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+const etcdEnv = etcd.EnvFile
+
+// What shows that a host is a node: files that a reset removes, and programs on a node's ports.
+var (
+	clusterFiles = []string{
+		site.KubeDir + "/kubelet.conf", site.KubeDir + "/bootstrap-kubelet.conf", site.KubeDir + "/admin.conf",
+		site.StaticPods + "/kube-apiserver.yaml", site.StaticPods + "/etcd.yaml", control.PKIDir + "/ca.key",
+		"/var/lib/rancher/k3s/agent/kubelet.kubeconfig", "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+		"/var/lib/k0s/kubelet.conf", "/var/snap/microk8s/current/credentials/kubelet.config",
+	}
+	clusterPorts    = []int{6443, 10250}
+	clusterPrograms = []string{"kubelet", "kube-apiserver", "kubelite", "k3s", "k3s-server", "k3s-agent"}
+)
+
+func isForeign(s *site.Site, h *site.Host) bool {
+	return h.Facts.State.Cluster != nil && h.Facts.State.Cluster.ID != s.Record.ID
+}
+
+// Foreign finds the hosts that belong to another of kkbundle's clusters. They are never touched.
+func Foreign(s *site.Site) (found Findings) {
+	for _, h := range s.Hosts {
+		if other := h.Facts.State.Cluster; isForeign(s, h) {
+			found = append(found, Finding{
+				Check: checkOtherCluster, Host: h.Name, Severity: Error,
+				Message: fmt.Sprintf("it belongs to another cluster, named %s (id %s)", other.Name, other.ID),
+				Fix:     "take it out of this file, or delete it from that cluster first",
+			})
+		}
+	}
+	return found
+}
+
+// otherCluster reports whether a host is a node of a cluster that kkbundle did not install.
+func (c *checker) otherCluster(h *subject) bool {
+	if h.Facts.State.Membership != "" { // That is recorded before kubeadm first runs.
+		return false
+	}
+	evidence := ""
+	for _, path := range slices.Backward(clusterFiles) {
+		if slices.Contains(h.seen.Present, path) && !h.Facts.State.Owns(path) {
+			evidence = "it has " + path
+		}
+	}
+	for _, l := range h.seen.Listeners {
+		if slices.Contains(clusterPrograms, l.Process) {
+			evidence = fmt.Sprintf("%s (pid %d) listens on port %d", l.Process, l.PID, l.Address.Port())
+		}
+	}
+	if evidence != "" {
+		c.report(Error, checkOtherCluster, h, "take it out of this file, or remove that cluster from it with the tool that installed it",
+			"it belongs to a cluster that kkbundle did not install: %s", evidence)
+	}
+	return evidence != ""
+}
+
+// etcdDir returns where etcd will keep its data on a host, or "".
+func (c *checker) etcdDir(h *subject) string {
+	switch kind := c.Record.Decisions.EtcdType; {
+	case kind == needs.EtcdKubeKey && h.Spec.HasRole(manifest.RoleEtcd):
+		return c.Spec.Etcd.DataDir
+	case kind == needs.EtcdKubeadm && h.IsControlPlane():
+		return control.StackedEtcdDir
+	}
+	return ""
+}
+
+func (c *checker) etcdData(h *subject) {
+	dir, st := c.etcdDir(h), h.Facts.State
+	if dir == "" {
+		return
+	}
+	claim := st.Dirs[dir]
+	ours := claim.Tree && !slices.Contains(claim.Foreign, "member/")
+	_, ourUnit := st.Units[etcd.Unit]
+	asService := c.Record.Decisions.EtcdType == needs.EtcdKubeKey
+	switch unit := h.Facts.Units[etcd.Unit]; {
+	case !ours && slices.Contains(h.seen.Present, dir+"/member"):
+		c.report(Error, checkEtcdData, h, fmt.Sprintf("if nothing needs that data, stop its etcd and move it away: mv %s/member %[1]s.old", dir),
+			"%s holds etcd data that this cluster did not create", dir)
+	case asService && unit.Active() && !ourUnit:
+		c.report(Error, checkEtcdData, h, "stop and disable it if nothing needs it, or use it with etcd.type external",
+			"it runs an %s (pid %d) that kkbundle did not install", etcd.Unit, unit.PID)
+	case asService && slices.Contains(h.seen.Present, etcdEnv) && !st.Owns(etcdEnv):
+		c.Notef("%s has a leftover %s, with no etcd and no data; it is replaced, and a copy is kept", h.Name, etcdEnv)
+	}
+}
+
+// identities finds hosts that are one machine, or clones of one.
+func (c *checker) identities() {
+	byID, byInstance := map[string]*subject{}, map[string]*subject{}
+	c.hosts = slices.DeleteFunc(c.hosts, func(h *subject) bool {
+		// Machines started from one snapshot share a boot id, but not their addresses.
+		instance := fmt.Sprint(h.seen.Instance, h.seen.MachineID, h.Facts.Network.Links)
+		if first := byInstance[instance]; first != nil {
+			c.report(Error, checkSameMachine, h, "list the machine once, with all of its roles", "it is the same machine as %s", first.Name)
+			return true
+		}
+		byInstance[instance] = h
+		if first := byID[h.seen.MachineID]; first == nil {
+			byID[h.seen.MachineID] = h
+		} else if h.seen.MachineID != "" && c.scope == WholeCluster && (h.newNode() || first.newNode()) {
+			c.report(Error, checkMachineID, h, "on the clone: rm -f /etc/machine-id /var/lib/dbus/machine-id && systemd-machine-id-setup && reboot",
+				"it has the same /etc/machine-id as %s", first.Name)
+		}
+		return false
+	})
+}

@@ -1,0 +1,88 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/packages"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+func (c *checker) bundle(context.Context) {
+	arches := map[string]string{}
+	for _, h := range c.Hosts {
+		arches[h.Spec.Name] = h.Facts.Arch
+	}
+	warnings, err := needs.Check(c.Cluster, c.Record.Decisions, c.Bundle.Index(), needs.CheckOptions{Hosts: arches, Open: c.Bundle.Open})
+	for _, warning := range warnings {
+		c.report(Warning, checkBundle, nil, "", "%s", warning)
+	}
+	if lacking, ok := errors.AsType[*needs.MissingError](err); ok {
+		for _, m := range lacking.Missing {
+			c.report(Error, checkBundle, nil, "build the bundle again with -f and this Cluster file; 'kkbundle survey' writes its Manifest",
+				"the bundle lacks %s: %s", m.What, m.Why)
+		}
+	} else if err != nil {
+		c.report(Error, checkBundle, nil, "check the bundle with 'kkbundle verify -f'", "%v", err)
+	}
+}
+
+// packages checks that a host which lacks packages has a system that the bundle has an ISO for.
+func (c *checker) packages(ctx context.Context) {
+	each(c.hosts, func(h *subject) {
+		system := h.Facts.System.OS
+		system.Arch = h.Facts.Arch
+		_, noISO := repo.Match(c.Bundle.Index().Files, system)
+		if noISO == nil || h.Joined() {
+			return
+		}
+		missing, _ := packages.Missing(ctx, c.Site, h.Host) // The step asks again, and reports a failure.
+		var required []string
+		for _, want := range missing {
+			if !want.Optional {
+				required = append(required, want.Name)
+			}
+		}
+		if len(required) > 0 {
+			c.report(Error, checkPackages, h, "install them on the host, or build a bundle with its system under operatingSystems ('kkbundle survey' writes the entry)",
+				"it lacks the packages %s, and %v", strings.Join(required, ", "), noISO)
+		}
+	})
+}
+
+// hasRuntime reports whether a host keeps a runtime of its own.
+func (c *checker) hasRuntime(h *subject) bool {
+	if runtimes.IsDocker(c.Site) {
+		return runtimes.Existing(h.Host, "dockerd") != ""
+	}
+	return runtimes.Existing(h.Host, "containerd") != ""
+}
+
+func (c *checker) runtimeVersions(ctx context.Context) {
+	if runtimes.IsDocker(c.Site) {
+		return
+	}
+	each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() }), func(h *subject) {
+		// The runtime's step asks again, and reports a failure.
+		if version, err := runtimes.ContainerdVersion(ctx, h.Host, runtimes.Existing(h.Host, "containerd")); err == nil {
+			c.containerdVersion(h, version)
+		}
+	})
+}
+
+func (c *checker) containerdVersion(h *subject, version string) {
+	const fix = "install a containerd that suits, or remove this one so that the bundle's is installed"
+	release, _, _ := strings.Cut(strings.ReplaceAll(version, "~", "-"), "-") // Distributions add their own revisions.
+	kubernetes := c.Record.Decisions.KubernetesVersion
+	switch {
+	case kubeversion.CompareComponents(release, c.Traits.MinContainerd) < 0:
+		c.report(Error, checkRuntime, h, fix, "it has containerd %s, and Kubernetes %s needs %s or later", version, kubernetes, c.Traits.MinContainerd)
+	case !c.Traits.CRIv1 && kubeversion.CompareComponents(release, "2.0") >= 0:
+		c.report(Error, checkRuntime, h, fix, "it has containerd %s, and Kubernetes %s needs a 1.x release", version, kubernetes)
+	}
+}
