@@ -24,7 +24,7 @@ const (
 	noticeableSkew = 10 * time.Second
 	harmfulSkew    = time.Minute
 	// operatorLead is how far back the certificates made on the operator's machine are dated.
-	operatorLead = time.Hour
+	operatorLead = 48 * time.Hour
 
 	nvidiaRuntime = "/usr/bin/nvidia-container-runtime"
 )

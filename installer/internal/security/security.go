@@ -2,9 +2,91 @@
 // NetworkManager, each by the narrowest change that works. None is turned off.
 package security
 
-import "kkbundle.dev/kkbundle/installer/internal/site"
+import (
+	"context"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/ports"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/host"
+)
 
 // Opens reports whether a host has a firewall in which the cluster's ports will be opened.
 func Opens(s *site.Site, h *site.Host) bool {
-	return !s.Spec.System.SkipConfigureOS && (h.Facts.UFW || h.Facts.Units["firewalld.service"].Active())
+	return !s.Spec.System.SkipConfigureOS && hasFirewall(h)
+}
+
+func hasFirewall(h *site.Host) bool { return h.Facts.UFW || h.Facts.Units[firewalldUnit].Active() }
+
+// Observe returns the observer of all four, for a whole cluster.
+func Observe(s *site.Site) site.Observer {
+	return unlessSkipped(s, site.Sequence(
+		firewalls(func(h *site.Host) access { return clusterAccess(s, h) }), networkManager(s), selinux(s)))
+}
+
+// Registry returns the observer of the registry's port alone.
+func Registry(s *site.Site) site.Observer {
+	return unlessSkipped(s, firewalls(func(h *site.Host) access { return accessTo(s, h, ports.OfRegistry(s, h)) }))
+}
+
+func unlessSkipped(s *site.Site, observe site.Observer) site.Observer {
+	if !s.Spec.System.SkipConfigureOS {
+		return observe
+	}
+	return func(_ context.Context, h *site.Host) (engine.Work, error) {
+		if hasFirewall(h) || h.Facts.SELinuxEnforcing || h.Facts.Units[networkManagerUnit].Active() {
+			s.Notef("skipConfigureOS: firewalls, SELinux and NetworkManager are left alone")
+		}
+		return nil, nil
+	}
+}
+
+func firewalls(want func(*site.Host) access) site.Observer {
+	return func(ctx context.Context, h *site.Host) (work engine.Work, err error) {
+		if h.Facts.Units[firewalldUnit].Active() {
+			if work, err = firewalld(ctx, machineOf(h), want(h)); err != nil {
+				return nil, err
+			}
+		}
+		if h.Facts.UFW {
+			more, err := ufw(ctx, machineOf(h), want(h))
+			return slices.Concat(work, more), err
+		}
+		return work, nil
+	}
+}
+
+// A machine is a host's programs, and its record of how to undo what they were told.
+type machine struct {
+	run systemd.Runner
+	// undo is what earlier runs recorded, and record adds to it.
+	undo   map[string][]string
+	record func(ctx context.Context, undo map[string][]string) error
+}
+
+func machineOf(h *site.Host) machine {
+	return machine{h.Conn.Run, h.Facts.State.Undo, func(ctx context.Context, undo map[string][]string) error {
+		return state.Record(ctx, h.Conn, state.Entry{Undo: undo})
+	}}
+}
+
+func (m machine) output(ctx context.Context, args ...string) (string, error) {
+	out, err := m.run(ctx, host.Command{Args: args})
+	return out.Text(), err
+}
+
+// change records how to undo some commands, and then runs them.
+func (m machine) change(undo map[string][]string, commands ...[]string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := m.record(ctx, undo)
+		for _, command := range commands {
+			if err == nil {
+				_, err = m.output(ctx, command...)
+			}
+		}
+		return err
+	}
 }

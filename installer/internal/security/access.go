@@ -1,0 +1,108 @@
+package security
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/ports"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// namedPeers is how many hosts get a rule each. More are admitted by their subnets.
+const namedPeers = 16
+
+// access is what a host's firewall must let in.
+type access struct {
+	openings []opening
+	// pods may reach the host and be forwarded, and nodes may send packets on to pods.
+	pods, nodes []netip.Prefix
+	// ipip means that nodes send IP protocol 4, and ownIPIPRule that the plugin admits that in iptables itself.
+	ipip, ownIPIPRule bool
+	// links are the interfaces with the host's addresses in the Cluster file, that inside the cluster first.
+	links []string
+	// whole means that this is all that the cluster needs, so that any other rule of ours is left over.
+	whole bool
+}
+
+// An opening admits a source to a port. With no source, it admits all.
+type opening struct {
+	from     netip.Prefix
+	protocol string
+	port     int
+}
+
+func clusterAccess(s *site.Site, h *site.Host) access {
+	list := ports.Of(s, h)
+	if slices.ContainsFunc(s.Spec.System.NTPServers, func(server string) bool { return strings.EqualFold(server, h.Name) || server == h.IP().String() }) {
+		all := []manifest.Role{manifest.RoleControlPlane, manifest.RoleWorker, manifest.RoleEtcd, manifest.RoleRegistry}
+		list = append(list, ports.Port{Protocol: "udp", Number: 123, From: all})
+	}
+	if h.Spec.IsNode() { // Monitoring on any node's own network reads the kubelets.
+		list = append(list, ports.Port{Protocol: "tcp", Number: 10250, From: []manifest.Role{manifest.RoleWorker}})
+	}
+	a := accessTo(s, h, list)
+	a.whole = true
+	if d := s.Record.Decisions; h.Spec.IsNode() {
+		a.pods, a.nodes = s.Spec.Network.PodCIDRs(), sources(s, h, (*manifest.Host).IsNode)
+		a.ipip, a.ownIPIPRule = workloads.Needs(s.Cluster, d).IPIP, d.Network == needs.NetworkCalico
+	}
+	return a
+}
+
+func accessTo(s *site.Site, h *site.Host, list []ports.Port) (a access) {
+	for _, p := range list {
+		from := []netip.Prefix{{}}
+		if !p.Public {
+			from = sources(s, h, p.UsedBy)
+		}
+		for _, source := range from {
+			if o := (opening{source, p.Protocol, p.Number}); !slices.Contains(a.openings, o) {
+				a.openings = append(a.openings, o)
+			}
+		}
+	}
+	outside, _ := netip.ParseAddr(h.Spec.Address)
+	for _, addr := range []netip.Addr{h.IP(), outside} {
+		if link, _, ok := h.Facts.Network.LinkOf(addr); ok && !slices.Contains(a.links, link.Name) {
+			a.links = append(a.links, link.Name)
+		}
+	}
+	return a
+}
+
+// sources returns the addresses of the other hosts that are wanted.
+func sources(s *site.Site, h *site.Host, wanted func(*manifest.Host) bool) (prefixes []netip.Prefix) {
+	peers := slices.DeleteFunc(slices.Clone(s.Hosts), func(peer *site.Host) bool { return peer == h || !wanted(peer.Spec) })
+	for _, peer := range peers {
+		for _, ip := range peer.IPs {
+			prefix := netip.PrefixFrom(ip, ip.BitLen())
+			if _, subnet, ok := peer.Facts.Network.LinkOf(ip); ok && len(peers) > namedPeers {
+				prefix = subnet.Masked()
+			}
+			if !slices.Contains(prefixes, prefix) {
+				prefixes = append(prefixes, prefix)
+			}
+		}
+	}
+	return prefixes
+}
+
+// text writes a single address without its length, as both firewalls list it.
+func text(p netip.Prefix) string {
+	if p.IsSingleIP() {
+		return p.Addr().String()
+	}
+	return p.String()
+}
+
+func (o opening) String() string {
+	if !o.from.IsValid() {
+		return fmt.Sprintf("%d/%s", o.port, o.protocol)
+	}
+	return fmt.Sprintf("%d/%s from %s", o.port, o.protocol, text(o.from))
+}

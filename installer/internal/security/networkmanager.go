@@ -1,0 +1,61 @@
+package security
+
+import (
+	"context"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/netsetup"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+const (
+	networkManagerUnit = "NetworkManager.service"
+	// The name sorts late, so that its += follows the files that set the list.
+	networkManagerFile = "/etc/NetworkManager/conf.d/zz-kkbundle.conf"
+	reloadSubject      = "NetworkManager's list of unmanaged links"
+)
+
+// clusterLinks returns patterns for the links that the cluster makes.
+func clusterLinks(s *site.Site) []string {
+	d := s.Record.Decisions
+	links := workloads.Needs(s.Cluster, d).Interfaces
+	if d.Network == needs.NetworkBridge {
+		links = append(links, netsetup.BridgeLink)
+	}
+	if d.ProxyMode == needs.ProxyIPVS {
+		links = append(links, "kube-ipvs0")
+	}
+	return links
+}
+
+// networkManager observes that it leaves those links, and their routes, alone. It is reloaded, never restarted.
+func networkManager(s *site.Site) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		links := clusterLinks(s)
+		if !h.Facts.Units[networkManagerUnit].Active() || !h.Spec.IsNode() || len(links) == 0 {
+			return nil, nil
+		}
+		content := []byte("# Written by kkbundle: these links belong to Kubernetes.\n[keyfile]\nunmanaged-devices+=interface-name:" +
+			strings.Join(links, ";interface-name:") + "\n")
+		work, err := converge.Observe(ctx, h.Conn, converge.Set{Part: state.PartNetwork, Files: []converge.File{
+			{Path: networkManagerFile, Content: content, Why: "leave " + strings.Join(links, ", ") + " alone"},
+		}})
+		if hash := converge.Hash(content); len(work) > 0 || h.Facts.State.Done[reloadSubject] != hash {
+			work.Add("reload "+networkManagerUnit, func(ctx context.Context) error {
+				if err := systemd.Control(ctx, h.Conn.Run, "reload", networkManagerUnit); err != nil {
+					return err
+				}
+				// Deleting takes the file away before it runs this.
+				undo := map[string][]string{reloadSubject: {"systemctl", "reload", networkManagerUnit}}
+				return state.Record(ctx, h.Conn, state.Entry{Undo: undo, Done: map[string]string{reloadSubject: hash}})
+			})
+		}
+		return work, err
+	}
+}

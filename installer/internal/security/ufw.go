@@ -1,0 +1,62 @@
+package security
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+)
+
+const ufwSubject = "the ufw rule "
+
+// ufwRules returns the rules as "ufw show added" prints them.
+func ufwRules(a access) (rules []string) {
+	for _, o := range a.openings {
+		if o.from.IsValid() {
+			rules = append(rules, fmt.Sprintf("allow from %s to any port %d proto %s", text(o.from), o.port, o.protocol))
+		} else {
+			rules = append(rules, "allow "+o.String())
+		}
+	}
+	if a.ipip && !a.ownIPIPRule { // ufw has no name for that protocol.
+		for _, node := range a.nodes {
+			rules = append(rules, "allow from "+text(node))
+		}
+	}
+	for _, pods := range a.pods {
+		rules = append(rules, "allow from "+text(pods), "route allow from "+text(pods), "route allow to "+text(pods))
+	}
+	return rules
+}
+
+// ufw adds the rules that are missing. One that the administrator has made already stays theirs.
+func ufw(ctx context.Context, m machine, a access) (work engine.Work, _ error) {
+	listing, err := m.output(ctx, "ufw", "show", "added")
+	if err != nil {
+		return nil, err
+	}
+	have := map[string]bool{}
+	for line := range strings.Lines(listing) {
+		rule, _, _ := strings.Cut(strings.TrimSpace(line), " comment ")
+		have[strings.TrimPrefix(rule, "ufw ")] = true
+	}
+	rules := ufwRules(a)
+	for _, rule := range rules {
+		if have[rule] {
+			continue
+		}
+		words := strings.Fields(rule)
+		undo := slices.Insert(slices.Clone(words), slices.Index(words, "allow"), "delete")
+		work.Add("ufw "+rule, m.change(map[string][]string{ufwSubject + rule: append([]string{"ufw"}, undo...)},
+			slices.Concat([]string{"ufw"}, words, []string{"comment", "kkbundle"})))
+	}
+	for _, subject := range slices.Sorted(maps.Keys(m.undo)) {
+		if rule, ours := strings.CutPrefix(subject, ufwSubject); ours && a.whole && have[rule] && !slices.Contains(rules, rule) {
+			work.Add(strings.Join(m.undo[subject], " "), m.change(nil, m.undo[subject]))
+		}
+	}
+	return work, nil
+}
