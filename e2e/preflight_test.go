@@ -90,8 +90,7 @@ func TestPreflight(t *testing.T) {
 		pid := s.occupy(t, node1, "6443")
 		breakHost(t, node1, "mkdir -p /var/lib/etcd/member; echo precious >/var/lib/etcd/member/db", "rm -r /var/lib/etcd; systemctl stop site-6443")
 		breakHost(t, node2, "cp /etc/machine-id /root/id; echo "+node1.Run("cat", "/etc/machine-id").Must(t)+" >/etc/machine-id", "mv /root/id /etc/machine-id")
-		breakHost(t, node2, "ip route add 10.233.64.0/24 via 10.77.0.1; systemctl set-environment HTTPS_PROXY=http://ops:proxy-secret@10.77.0.1:3128",
-			"ip route del 10.233.64.0/24; systemctl unset-environment HTTPS_PROXY")
+		breakHost(t, node2, "ip route add 10.233.64.0/24 via 10.77.0.1", "ip route del 10.233.64.0/24")
 		check(t, node2.SmallDisk("/var/lib/containerd", 5))
 		breakHost(t, node2, `printf '#!/bin/sh\necho containerd containerd.io 1.4.3 0\n' >/usr/bin/containerd; chmod +x /usr/bin/containerd`,
 			"rm /usr/bin/containerd; umount /var/lib/containerd")
@@ -107,16 +106,14 @@ func TestPreflight(t *testing.T) {
 			"gone/ssh-refused": nil, "/endpoint-port": {"8443"}, "/bundle": {"dns-node-cache"},
 			"node1/port": {"6443", "sshd (pid " + pid}, "node1/etcd-data": {"/var/lib/etcd"},
 			"node1/nvidia-runtime": nil, "node2/nvidia-runtime": nil,
-			"node2/arch": {"arm64"}, "node2/machine-id": {"node1"}, "node2/routes": {"10.233.64.0/24"}, "node2/proxy": {"containerd.service", "kubelet.service"},
+			"node2/arch": {"arm64"}, "node2/machine-id": {"node1"}, "node2/routes": {"10.233.64.0/24"},
 			"node2/disk": {"/var/lib/containerd has"}, "node2/runtime-version": {"1.4.3"},
 			"node3/other-cluster": {"/etc/kubernetes/kubelet.conf"},
 		}
 		unchanged(t, s.Hosts, func() {
 			// What the lab's kernel has depends on the machine.
 			s.dryRun(t, 4, "--ignore-check", "kernel").wantChecks(t, "error", want)
-			result := s.install("-y")
-			result.Want(t, 4, "nothing was changed", "other-cluster", "etcd-data", pid)
-			lacks(t, "the output and the log", result.Output()+read(t, "kkbundle-lab.log"), "proxy-secret")
+			s.install("-y").Want(t, 4, "nothing was changed", "other-cluster", "etcd-data", pid)
 		})
 	})
 

@@ -17,6 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/security"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
@@ -59,6 +60,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "pre-install"}, s.Hosts, hooks.Observe(s, "preInstall", s.Spec.System.PreInstall)),
 		s.Step(step{Name: "packages"}, s.Hosts, packages.Observe(s)),
 		s.Step(step{Name: "os"}, s.Hosts, osconfig.Observe(s)),
+		s.Step(step{Name: "security"}, s.Hosts, security.Observe(s)),
 	}, seeding, steps{
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
@@ -117,6 +119,7 @@ func registrySteps(ctx context.Context, r *run) (steps, error) {
 	return slices.Concat(r.claim(), steps{
 		s.Step(step{Name: "packages"}, harbor.Hosts(s), packages.Observe(s)), // Docker needs iptables.
 		s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s)),
+		s.Step(step{Name: "security"}, s.Registry.Hosts, security.Registry(s)),
 	}, seeding), err
 }
 

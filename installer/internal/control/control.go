@@ -14,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/noproxy"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/needs"
@@ -93,6 +94,7 @@ func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error
 		// kubeadm starts it, once it has written its configuration.
 		Units: []converge.Unit{{Name: KubeletUnit, Idle: !h.Joined()}},
 	}
+	noproxy.Extend(&set, c.Site, h, KubeletUnit)
 	if h.Facts.Network.ResolvConf == "" {
 		content := "# The host's name servers that pods can reach.\n"
 		for _, server := range h.Facts.Network.Nameservers {

@@ -38,6 +38,8 @@ type Facts struct {
 	Network Network
 	// Units has the status of each of WatchedUnits.
 	Units map[string]systemd.Status
+	// NoProxy has the runtimes' and the kubelet's units that are set to use a proxy, each with its NO_PROXY.
+	NoProxy map[string]string
 	// Programs has the path of each of watchedPrograms that is installed.
 	Programs map[string]string
 	// Login is the user who became root through sudo, if any.
@@ -109,6 +111,7 @@ func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
 	f.State, errs[3] = state.OnHost.Load()
 	if f.Systemd {
 		f.Units, errs[4] = systemd.Show(ctx, host.Exec, WatchedUnits...)
+		f.NoProxy = proxies(ctx, "containerd.service", "docker.service", "kubelet.service")
 	}
 	f.Clock = time.Now()
 	return f, errors.Join(errs[:]...)

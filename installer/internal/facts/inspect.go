@@ -26,8 +26,6 @@ type Question struct {
 	Paths         []string
 	Modules       []string
 	Names         []string
-	// Units are asked for their proxy settings.
-	Units []string
 }
 
 // Details answers a Question. Only preflight needs them, so other operations do not wait for them.
@@ -49,7 +47,6 @@ type Details struct {
 	Modules map[string]Feature
 	// Unresolved are those of the names that have no address.
 	Unresolved []string
-	Proxies    map[string]Proxy
 }
 
 // Disk is the file system that a folder is, or will be, on.
@@ -79,7 +76,6 @@ func inspect(ctx context.Context, q Question, _ io.Reader) (*Details, error) {
 		Present:     slices.DeleteFunc(q.Paths, func(path string) bool { return !exists(path) }),
 		Modules:     features(os.DirFS("/"), readText("/proc/sys/kernel/osrelease"), q.Modules),
 		Unresolved:  unresolved(ctx, q.Names),
-		Proxies:     proxies(ctx, q.Units),
 	}
 	for _, dir := range q.Dirs {
 		if disk, ok := diskOf(dir); ok {

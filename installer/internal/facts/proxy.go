@@ -11,19 +11,13 @@ import (
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
-// Proxy is a service's proxy variables. The proxy's URL may hold a password, and stays on the host.
-type Proxy struct {
-	HTTP, HTTPS bool
-	NoProxy     string
-}
+// NoProxyDropIn is kkbundle's own addition to a unit's proxy settings, which the facts leave out.
+const NoProxyDropIn = "zz-kkbundle-no-proxy.conf"
 
-// proxies returns the settings of those units that would start with a proxy.
-func proxies(ctx context.Context, units []string) map[string]Proxy {
-	if len(units) == 0 {
-		return nil
-	}
+// proxies returns NO_PROXY for each unit that would start with a proxy. The proxy's URL may hold a password, and stays on the host.
+func proxies(ctx context.Context, units ...string) map[string]string {
 	manager, _ := host.Exec(ctx, host.Command{Args: []string{"systemctl", "show-environment"}, Timeout: time.Minute})
-	found := map[string]Proxy{}
+	found := map[string]string{}
 	for _, unit := range units {
 		// The files are read here, since systemd ignores the drop-ins of a unit that is not installed yet.
 		var text strings.Builder
@@ -31,12 +25,14 @@ func proxies(ctx context.Context, units []string) map[string]Proxy {
 			for _, dir := range []string{"/usr/lib", "/lib", "/run", "/etc"} {
 				files, _ := filepath.Glob(dir + "/systemd/system/" + name)
 				for _, file := range files {
-					text.WriteString(readText(file) + "\n")
+					if filepath.Base(file) != NoProxyDropIn {
+						text.WriteString(readText(file) + "\n")
+					}
 				}
 			}
 		}
-		if p := proxyOf(manager.Text(), text.String(), readText); p.HTTP || p.HTTPS {
-			found[unit] = p
+		if exceptions, proxied := proxyOf(manager.Text(), text.String(), readText); proxied {
+			found[unit] = exceptions
 		}
 	}
 	return found
@@ -45,7 +41,7 @@ func proxies(ctx context.Context, units []string) map[string]Proxy {
 var proxyVariable = regexp.MustCompile(`(?im)(?:^|[\s"'])((?:https?|no)_proxy)=\$?["']?((?:, +|[^\s"'])*)`)
 
 // proxyOf applies a unit's settings to the manager's environment, in systemd's order.
-func proxyOf(manager, unit string, read func(path string) string) Proxy {
+func proxyOf(manager, unit string, read func(path string) string) (exceptions string, proxied bool) {
 	settings := map[string]string{}
 	for line := range strings.Lines(unit) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
@@ -68,5 +64,5 @@ func proxyOf(manager, unit string, read func(path string) string) Proxy {
 		delete(env, name)
 	}
 	get := func(name string) string { return cmp.Or(env[name], env[strings.ToLower(name)]) }
-	return Proxy{HTTP: get("HTTP_PROXY") != "", HTTPS: get("HTTPS_PROXY") != "", NoProxy: get("NO_PROXY")}
+	return get("NO_PROXY"), get("HTTP_PROXY") != "" || get("HTTPS_PROXY") != ""
 }

@@ -54,9 +54,14 @@ func OfRegistry(s *site.Site, h *site.Host) []Port {
 	_, port := s.Registry.HostPort()
 	number, _ := strconv.Atoi(port)
 	if s.Registry.Kind == site.Harbor {
+		redirect := 80
+		if number == redirect {
+			redirect = 8080
+		}
 		return []Port{
+			{Protocol: "tcp", Number: 1514, Purpose: "Harbor's log", Unit: "docker.service", Only: netip.AddrFrom4([4]byte{127, 0, 0, 1})},
 			{Protocol: "tcp", Number: number, Purpose: "Harbor", Unit: "docker.service", From: nodes, Public: true},
-			{Protocol: "tcp", Number: 80, Purpose: "Harbor's redirect", Unit: "docker.service"},
+			{Protocol: "tcp", Number: redirect, Purpose: "Harbor's redirect", Unit: "docker.service"},
 		}
 	}
 	// A registry on a host of its own is there to be pushed to, as with KubeKey.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/harbor"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
@@ -66,7 +67,10 @@ func (c *checker) writesOf(h *site.Host, images imageSizes) (writes []write) {
 	}
 	if slices.Contains(c.Registry.Hosts, h) {
 		writes = append(writes, write{dir: c.Spec.Registry.RegistryDataDir, size: images.all, resumes: true})
-		if c.Registry.Kind == site.Harbor && st.Units["docker.service"].Part == "" {
+		if c.Registry.Kind == site.Harbor && !st.Owns(harbor.Dir) {
+			if file, ok := c.Selection.File(artifact.Harbor, h.Facts.Arch); ok {
+				writes = append(writes, write{dir: harbor.Dir, size: file.Size})
+			}
 			writes = append(writes, c.program(h, artifact.Harbor, c.Spec.Registry.DockerDataDir)...)
 		}
 	}

@@ -34,7 +34,6 @@ const (
 	checkOtherCluster = "other-cluster"
 	checkPackages     = "packages"
 	checkPort         = "port"
-	checkProxy        = "proxy"
 	checkReach        = "reach"
 	checkRegistry     = "registry"
 	checkRoutes       = "routes"
@@ -47,7 +46,7 @@ const (
 
 var waivable = []string{
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
-	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkProxy, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
+	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }
 
 // binding has the checks that cannot be waived, each with the reason.

@@ -3,11 +3,8 @@ package preflight
 import (
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
-
-	"golang.org/x/net/http/httpproxy"
 
 	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
@@ -20,8 +17,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/registry"
 )
-
-const kubeletUnit = "kubelet.service"
 
 func (c *checker) address(h *subject) {
 	for _, ip := range h.IPs {
@@ -171,34 +166,4 @@ func (c *checker) names(h *subject) {
 		}
 	}
 	c.report(Error, checkNames, h, fix, "it cannot resolve %s", strings.Join(h.seen.Unresolved, ", "))
-}
-
-func (c *checker) runtimeUnit() string { return c.Record.Decisions.Runtime + ".service" }
-
-// proxy finds services that would send the cluster's own traffic to a proxy.
-func (c *checker) proxy(h *subject) {
-	pulls := &url.URL{Scheme: "https", Host: c.Registry.Address()}
-	severity := Error
-	if c.Registry.Kind == site.Existing { // The proxy may be the way to it.
-		severity = Warning
-		if c.Registry.Destination.PlainHTTP {
-			pulls.Scheme = "http"
-		}
-	}
-	for _, use := range []struct {
-		unit     string
-		to       *url.URL
-		severity Severity
-	}{{c.runtimeUnit(), pulls, severity}, {kubeletUnit, &url.URL{Scheme: "https", Host: c.Endpoint()}, Error}} {
-		p := h.seen.Proxies[use.unit]
-		if set := map[string]bool{"http": p.HTTP, "https": p.HTTPS}; !set[use.to.Scheme] {
-			continue
-		}
-		config := httpproxy.Config{HTTPProxy: "proxy", HTTPSProxy: "proxy", NoProxy: p.NoProxy}
-		if via, _ := config.ProxyFunc()(use.to); via != nil {
-			c.report(use.severity, checkProxy, h,
-				fmt.Sprintf("add %s to NO_PROXY where the proxy is set: in %s/%s.d, or in systemd's DefaultEnvironment", use.to.Hostname(), site.UnitDir, use.unit),
-				"%s has %s_PROXY set, and would reach %s through that proxy", use.unit, strings.ToUpper(use.to.Scheme), use.to.Host)
-		}
-	}
 }

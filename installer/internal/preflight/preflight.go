@@ -106,7 +106,7 @@ func (c *checker) question(h *subject) facts.Question {
 		q.Paths = append(q.Paths, nvidiaRuntime)
 	}
 	if h.newNode() {
-		q.Modules, q.Names, q.Units = c.modules(), c.neededNames(), []string{c.runtimeUnit(), kubeletUnit}
+		q.Modules, q.Names = c.modules(), c.neededNames()
 	}
 	return q
 }
@@ -125,7 +125,7 @@ func (c *checker) judge() {
 		c.endpoint()
 		c.subnet()
 		c.nvidia()
-		perHost = append(perHost, c.etcdData, c.size, c.kernel, c.cgroups, c.routes, c.names, c.leftAlone, c.proxy)
+		perHost = append(perHost, c.etcdData, c.size, c.kernel, c.cgroups, c.routes, c.names, c.leftAlone)
 	}
 	for _, h := range c.hosts {
 		for _, check := range perHost {

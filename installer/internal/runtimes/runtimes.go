@@ -14,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/noproxy"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
@@ -69,7 +70,7 @@ func Observe(s *site.Site) site.Observer {
 	answersCRI := []string{Crictl, "--runtime-endpoint", Socket(s), "version"}
 	switch {
 	case !IsDocker(s):
-		return site.Sequence(site.Converge(r.crictl), answering(r.containerd, containerdUnit, answersCRI))
+		return site.Sequence(site.Converge(r.crictl), answering(r.unproxied(r.containerd, containerdUnit), containerdUnit, answersCRI))
 	case s.Traits.Dockershim:
 		return site.Sequence(site.Converge(r.crictl), Docker(s))
 	}
@@ -78,10 +79,22 @@ func Observe(s *site.Site) site.Observer {
 
 // Docker returns the observer of Docker alone.
 func Docker(s *site.Site) site.Observer {
-	return answering(runtime{s}.docker, dockerUnit, []string{"docker", "version"})
+	r := runtime{s}
+	return answering(r.unproxied(r.docker, dockerUnit), dockerUnit, []string{"docker", "version"})
 }
 
 type runtime struct{ *site.Site }
+
+type desire = func(context.Context, *site.Host) (converge.Set, error)
+
+// unproxied keeps a daemon's pulls from the cluster's registry away from the host's proxy.
+func (r runtime) unproxied(daemon desire, unit string) desire {
+	return func(ctx context.Context, h *site.Host) (converge.Set, error) {
+		set, err := daemon(ctx, h)
+		noproxy.Extend(&set, r.Site, h, unit)
+		return set, err
+	}
+}
 
 func (r runtime) crictl(_ context.Context, h *site.Host) (converge.Set, error) {
 	return converge.Set{
@@ -95,13 +108,13 @@ func (r runtime) crictl(_ context.Context, h *site.Host) (converge.Set, error) {
 }
 
 // answering converges a daemon, and takes only its own answer as proof that it works.
-func answering(desire func(context.Context, *site.Host) (converge.Set, error), unit string, question []string) site.Observer {
+func answering(daemon desire, unit string, question []string) site.Observer {
 	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
 		ask := func(ctx context.Context) error {
 			_, err := h.Conn.Run(ctx, host.Command{Args: question, Timeout: time.Minute})
 			return err
 		}
-		work, err := site.Converge(desire)(ctx, h)
+		work, err := site.Converge(daemon)(ctx, h)
 		if err != nil || len(work) == 0 && ask(ctx) == nil {
 			return nil, err
 		}

@@ -1,0 +1,153 @@
+package installer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"kkbundle.dev/kkbundle/installer/internal/packages"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/repo"
+)
+
+// SurveyOptions are what Survey takes besides.
+type SurveyOptions struct {
+	Options
+	// Kubernetes is the version to carry if neither the file nor an installed cluster names one.
+	Kubernetes string
+}
+
+// Survey looks at the hosts, and returns the Manifest of a bundle for them. The Manifest
+// holds no address, host name or secret. Survey needs no bundle, takes no lock and changes nothing.
+func Survey(ctx context.Context, o SurveyOptions) (*manifest.Manifest, error) {
+	o.DryRun, o.Bundle = true, nil
+	r, err := start(ctx, o.Options, "survey")
+	if err != nil {
+		return nil, err
+	}
+	defer r.close()
+	s := r.site
+	if err := r.placeRegistry(); err != nil {
+		return nil, err
+	}
+	installed := s.Record.Decisions
+	s.Record.Decisions.ProxyMode = cmp.Or(s.Spec.Kubernetes.ProxyMode, installed.ProxyMode)
+	missing, errs := make([][]repo.Want, len(s.Hosts)), make([]error, len(s.Hosts))
+	var wg sync.WaitGroup
+	for i, h := range s.Hosts {
+		wg.Go(func() { missing[i], errs[i] = packages.Missing(ctx, s, h) })
+	}
+	wg.Wait()
+	for i, err := range errs {
+		if err != nil {
+			r.found = append(r.found, preflight.Unreachable(s.Hosts[i].Name, err))
+		}
+	}
+	if err := cmp.Or(r.interrupted(ctx), unsurveyed(r.found)); err != nil {
+		return nil, err
+	}
+
+	m := &manifest.Manifest{APIVersion: manifest.APIVersion, Kind: manifest.KindManifest, Metadata: manifest.Metadata{Name: s.Record.Name}}
+	var notes []string
+	m.Spec.Arches, m.Spec.OperatingSystems, notes = systemsOf(s.Hosts, missing)
+	more, err := surveyKubernetes(m, s.Spec, installed, o.Kubernetes)
+	for i, h := range s.Hosts {
+		system, lacks := h.Facts.System.OS, "no package"
+		if system.Arch = h.Facts.Arch; len(missing[i]) > 0 {
+			lacks = strings.Join(packageNames(missing[i]), ", ")
+		}
+		r.tell(h.Name, fmt.Sprintf("%s; lacks %s", system, lacks))
+	}
+	for _, note := range append(notes, more...) {
+		r.tell("note", note)
+	}
+	return m, err
+}
+
+// unsurveyed refuses to describe a site in part: what a bundle lacks for one host costs another trip.
+func unsurveyed(found preflight.Findings) error {
+	if len(found) == 0 {
+		return nil
+	}
+	var list strings.Builder
+	for _, f := range found {
+		fmt.Fprintf(&list, "\n  %s: %s: %s\n    fix: %s", f.Host, f.Check, f.Message, f.Fix)
+	}
+	return fault.Unmet.Errorf("%s could not be surveyed, so there is no Manifest:%s", count(len(found), "host"), list.String())
+}
+
+func packageNames(wants []repo.Want) (names []string) {
+	for _, want := range wants {
+		names = append(names, want.Name)
+	}
+	return names
+}
+
+// systemsOf returns the hosts' architectures, and their systems, each with all that any of its hosts lacks.
+func systemsOf(hosts []*site.Host, missing [][]repo.Want) (arches []string, systems []manifest.OperatingSystem, notes []string) {
+	byName := map[string]manifest.OperatingSystem{}
+	for i, h := range hosts {
+		arches = append(arches, h.Facts.Arch)
+		os := h.Facts.System.OS
+		if h.Facts.System.Family == "" || os.Version == "" {
+			notes = append(notes, h.Name+" has no apt, dnf or yum, or no VERSION_ID, so no packages can be carried for it: install what it lacks yourself")
+			continue
+		}
+		name := os.ID + " " + os.Version + " " + h.Facts.Arch
+		names := slices.Concat(byName[name].Packages, packageNames(missing[i]))
+		slices.Sort(names)
+		byName[name] = manifest.OperatingSystem{Arch: h.Facts.Arch, ID: os.ID, Version: os.Version, OSImage: os.PrettyName, Packages: slices.Compact(names)}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		switch system := byName[name]; {
+		case repo.KnowsArchives(system):
+			systems = append(systems, system)
+		case len(system.Packages) > 0:
+			systems = append(systems, system)
+			notes = append(notes, "kkbundle does not know where the packages of "+name+" are published: give its entry repositories, or a repository.iso")
+		default: // Its entry would only stop the build.
+			notes = append(notes, name+" is left out: its hosts lack nothing, and kkbundle does not know where its packages are published")
+		}
+	}
+	slices.Sort(arches)
+	return slices.Compact(arches), systems, notes
+}
+
+// surveyKubernetes fills in the versions that the file or the installed cluster names. A build adds the rest.
+func surveyKubernetes(m *manifest.Manifest, spec *manifest.ClusterSpec, installed needs.Decisions, fallback string) (notes []string, _ error) {
+	named := cmp.Or(spec.Kubernetes.Version, installed.KubernetesVersion)
+	version, err := kubeversion.Parse(cmp.Or(named, fallback))
+	if err != nil {
+		return nil, fault.Invalid.Wrap(err)
+	}
+	if named == "" {
+		notes = append(notes, "the Cluster file names no version of Kubernetes, so the Manifest has "+version.String())
+	}
+	m.Spec.KubernetesDistributions = []manifest.Distribution{{Type: "kubernetes", Source: manifest.Source{Version: version.String()}}}
+	if version.String() != installed.KubernetesVersion { // Another release gets the components that suit it.
+		installed = needs.Decisions{Runtime: installed.Runtime}
+	}
+	suitable, components := kubeversion.For(version).Suitable, &m.Spec.Components
+	if runtime := cmp.Or(spec.Kubernetes.ContainerManager, installed.Runtime); runtime != "" {
+		release := map[string]string{needs.RuntimeContainerd: suitable.Containerd, needs.RuntimeDocker: suitable.Docker}[runtime]
+		if runtime == installed.Runtime {
+			release = cmp.Or(installed.RuntimeVersion, release)
+		}
+		components.ContainerRuntimes = []manifest.ContainerRuntime{{Type: runtime, Source: manifest.Source{Version: release}}}
+	}
+	components.Etcd.Version = installed.EtcdVersion
+	plugins := map[string]*manifest.Source{needs.NetworkCalico: &components.Calico, needs.NetworkFlannel: &components.Flannel, needs.NetworkCilium: &components.Cilium}
+	if plugin := plugins[installed.Network]; plugin != nil {
+		plugin.Version = installed.NetworkVersion
+	}
+	return notes, nil
+}
