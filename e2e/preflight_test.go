@@ -77,7 +77,7 @@ func TestPreflight(t *testing.T) {
 		t.Cleanup(func() { h.Sh(undo).Must(t) })
 	}
 
-	require(t, "bare hosts pass, and a leftover etcd.env is a note", func(t *testing.T) {
+	t.Run("bare hosts pass, and a leftover etcd.env is a note", func(t *testing.T) {
 		write(t, "cluster.yaml", plain)
 		breakHost(t, node1, "echo ETCD_NAME=old >/etc/etcd.env", "rm /etc/etcd.env")
 		d := s.dryRun(t, 0)

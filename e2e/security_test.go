@@ -41,7 +41,7 @@ func guarded(t *testing.T) (s *scenario, settings func() string) {
 
 func TestSecurity(t *testing.T) {
 	s, settings := guarded(t)
-	node1, node2 := s.Hosts[0], s.Hosts[1]
+	node2 := s.Hosts[1]
 	before := settings()
 
 	require(t, "the plan shows each change, and a second run has none", func(t *testing.T) {

@@ -93,8 +93,8 @@ func (c *checker) etcdData(h *subject) {
 	case asService && unit.Active() && !ourUnit:
 		c.report(Error, checkEtcdData, h, "stop and disable it if nothing needs it, or use it with etcd.type external",
 			"it runs an %s (pid %d) that kkbundle did not install", etcd.Unit, unit.PID)
-	case asService && slices.Contains(h.seen.Present, etcdEnv) && !st.Owns(etcdEnv):
-		c.Notef("%s has a leftover %s, with no etcd and no data; it is replaced, and a copy is kept", h.Name, etcdEnv)
+	case slices.Contains(h.seen.Present, etcdEnv) && !st.Owns(etcdEnv) && !unit.Active() && !h.Joined():
+		c.Notef("%s has a leftover %s, with no etcd and no data: it is not taken for a cluster", h.Name, etcdEnv)
 	}
 }
 
