@@ -11,16 +11,19 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
+	"strings"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
 )
 
 // RetargetTask names the task that RunRetarget does. helm starts it as its post-renderer.
@@ -30,7 +33,8 @@ const (
 	retargetScript   = site.ScriptDir + "/retarget-images.sh"
 	retargetSettings = site.ConfigDir + "/" + RetargetTask + ".json"
 	// From version 4 on, helm takes only a plugin as its post-renderer.
-	retargetPlugin = `{"apiVersion": "v1", "type": "postrenderer/v1", "name": "kkbundle", "version": "1.0.0", "runtime": "subprocess",
+	retargetPluginName = "kkbundle"
+	retargetPlugin     = `{"apiVersion": "v1", "type": "postrenderer/v1", "name": "` + retargetPluginName + `", "version": "1.0.0", "runtime": "subprocess",
  "runtimeConfig": {"platformCommand": [{"command": "` + retargetScript + `"}]}}
 `
 )
@@ -39,13 +43,30 @@ const (
 func RunRetarget(r workloads.Retarget, in io.Reader, out io.Writer) error {
 	rendered, err := io.ReadAll(in)
 	if err == nil {
-		rendered, err = r.Rewrite(rendered)
+		rendered, err = retargetChart(r, rendered)
 	}
 	if err == nil {
 		_, err = out.Write(rendered)
 	}
 	return err
 }
+
+// retargetChart leaves out a chart's tests, which helm 4 hands over too: an install does not run them, and a bundle lacks their images.
+func retargetChart(r workloads.Retarget, rendered []byte) ([]byte, error) {
+	objects, err := kubeyaml.Parse(rendered)
+	if err != nil {
+		return nil, err
+	}
+	rendered, err = slices.DeleteFunc(objects, func(o kubeyaml.Node) bool {
+		return testHook.MatchString(o.Get("metadata", "annotations", "helm.sh/hook").Text())
+	}).Marshal()
+	if err != nil {
+		return nil, err
+	}
+	return r.Rewrite(rendered)
+}
+
+var testHook = regexp.MustCompile(`^\s*test(-success)?\s*$`)
 
 // releasePath is the API path of the Secrets in which helm keeps a release's revisions of some status.
 func releasePath(c *workloads.Chart, statuses string) string {
@@ -70,7 +91,7 @@ func (d *Deployer) chart(ctx context.Context, h *site.Host, w workloads.Workload
 	sum = converge.Hash(slices.Concat([]byte(sum+c.Namespace+"\n"), c.Values))
 	if applied.of(w.Name) == sum {
 		var deployed kubeapi.List[struct{}]
-		if err := d.API().Get(ctx, releasePath(c, "deployed"), &deployed); err != nil || len(deployed.Items) > 0 {
+		if err := d.api().Get(ctx, releasePath(c, "deployed"), &deployed); err != nil || len(deployed.Items) > 0 {
 			return nil, err
 		}
 	}
@@ -87,32 +108,42 @@ func (d *Deployer) helm(ctx context.Context, h *site.Host, c *workloads.Chart, a
 	if err != nil {
 		return err
 	}
+	root := d.api().Root
 	files, renderer := []converge.File{
 		archive,
 		{Path: retargetSettings, Content: site.JSON(retarget)},
 		site.TaskScript(retargetScript, RetargetTask),
-	}, retargetScript
+	}, root+retargetScript
 	if helm, _ := d.Selection.File(artifact.Helm, h.Facts.Arch); kubeversion.CompareComponents(helm.Version, "v4.0.0-0") >= 0 {
-		files, renderer = append(files, converge.File{Path: kubeapi.HelmPlugins + "/kkbundle/plugin.yaml", Content: []byte(retargetPlugin)}), "kkbundle"
+		files = append(files, converge.File{Path: kubeapi.HelmPlugins + "/kkbundle/plugin.yaml", Content: []byte(retargetPlugin)})
+		renderer = retargetPluginName
 	}
-	if err := converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: files}); err != nil {
+	if err := d.put(ctx, h, files...); err != nil {
 		return err
 	}
 	args := []string{
-		"upgrade", "--install", c.Release, archive.Path, "--namespace", c.Namespace, "--create-namespace",
+		"upgrade", "--install", c.Release, root + archive.Path, "--namespace", c.Namespace, "--create-namespace",
 		"--values", "-", "--post-renderer", renderer, "--timeout", "15m",
 	}
 	if c.Wait {
 		args = append(args, "--wait")
 	}
-	return kubeapi.Retry(ctx, func() error {
+	err = kubeapi.Retry(ctx, func() error {
 		// A helm that died with its host leaves a revision that blocks the release. None runs now: this run has the lock.
-		if err := d.API().Delete(ctx, releasePath(c, "pending-install,pending-upgrade,pending-rollback")); err != nil {
+		if err := d.api().Delete(ctx, releasePath(c, "pending-install,pending-upgrade,pending-rollback")); err != nil {
 			return engine.Lasting(err)
 		}
-		_, err := h.API().Helm(ctx, c.Values, args...)
+		_, err := d.api().Helm(ctx, c.Values, args...)
 		return err
 	})
+	// helm 4 drops what its post-renderer said, so that is worked out again here.
+	if failed, ok := errors.AsType[*host.CommandError](err); ok && renderer == retargetPluginName && strings.Contains(failed.Tail, "post-renderer") {
+		rendered, renderErr := d.api().Helm(ctx, c.Values, "template", c.Release, root+archive.Path, "--namespace", c.Namespace, "--values", "-", "--dry-run=server")
+		if _, cause := retargetChart(retarget, rendered.Stdout); renderErr == nil && cause != nil {
+			return cause
+		}
+	}
+	return err
 }
 
 // localChart returns a chart's archive, or makes one of its folder.

@@ -17,6 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/hooks"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
@@ -32,6 +33,14 @@ type Deployer struct {
 	all   []workloads.Workload
 	// err is why there are no workloads. The first observation reports it, beside all other faults.
 	err error
+
+	// api and put are the two ways to the lead: its API server and its files.
+	api func() kubeapi.Client
+	put func(context.Context, *site.Host, ...converge.File) error
+}
+
+func putFiles(ctx context.Context, h *site.Host, files ...converge.File) error {
+	return converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: files})
 }
 
 // New works out a site's workloads.
@@ -44,7 +53,7 @@ func New(s *site.Site, skipAddons bool) *Deployer {
 	if skipAddons {
 		cluster.Spec.Addons = nil
 	}
-	d := &Deployer{Site: s, input: workloads.Input{
+	d := &Deployer{Site: s, api: s.API, put: putFiles, input: workloads.Input{
 		Cluster: &cluster, Decisions: s.Record.Decisions, Selection: s.Selection, Open: s.Bundle.Open,
 		Target: s.Registry.Destination.Target, Upstreams: kubeadm.Upstreams(servers),
 	}}
@@ -159,8 +168,7 @@ func (d *Deployer) yaml(ctx context.Context, h *site.Host, w workloads.Workload,
 	}
 	return engine.Do("apply "+w.Name, func(ctx context.Context) error {
 		if w.Path != "" {
-			set := converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: w.Path, Content: w.YAML, Mode: 0o600}}}
-			if err := converge.Apply(ctx, h.Conn, set); err != nil {
+			if err := d.put(ctx, h, converge.File{Path: w.Path, Content: w.YAML, Mode: 0o600}); err != nil {
 				return err
 			}
 		}
@@ -169,12 +177,12 @@ func (d *Deployer) yaml(ctx context.Context, h *site.Host, w workloads.Workload,
 				return err
 			}
 		}
-		if _, err := h.API().Kubectl(ctx, w.YAML, w.ApplyArgs()...); err != nil {
+		if _, err := d.api().Kubectl(ctx, w.YAML, w.ApplyArgs()...); err != nil {
 			return engine.Explain(err, nil, "correct what the API server refused in "+w.Name+", then run the same command again")
 		}
 		for _, o := range w.Restart {
 			if was != "" && was != sum {
-				if _, err := h.API().Kubectl(ctx, nil, "--namespace", o.Namespace, "rollout", "restart", o.String()); err != nil {
+				if _, err := d.api().Kubectl(ctx, nil, "--namespace", o.Namespace, "rollout", "restart", o.String()); err != nil {
 					return err
 				}
 			}
@@ -185,7 +193,7 @@ func (d *Deployer) yaml(ctx context.Context, h *site.Host, w workloads.Workload,
 
 func (d *Deployer) allExist(ctx context.Context, objects []workloads.Object) (bool, error) {
 	for _, o := range objects {
-		if exists, err := d.API().Exists(ctx, o.Path()); err != nil || !exists {
+		if exists, err := d.api().Exists(ctx, o.Path()); err != nil || !exists {
 			return false, err
 		}
 	}
@@ -197,7 +205,7 @@ func (d *Deployer) awaiting(ctx context.Context, w workloads.Workload, changes b
 	ready := func(ctx context.Context) error {
 		for _, o := range w.Wait {
 			var live json.RawMessage
-			if err := d.API().Get(ctx, o.Path(), &live); err != nil {
+			if err := d.api().Get(ctx, o.Path(), &live); err != nil {
 				return err
 			}
 			if err := o.Ready(live); err != nil {
@@ -223,7 +231,7 @@ func (d *Deployer) applyEtcdSecret(ctx context.Context, h *site.Host) error {
 	files, err := converge.Read(ctx, h.Conn, access.CAFile, access.CertFile, access.KeyFile)
 	secret, encodeErr := workloads.EtcdClientSecret(files[access.CAFile], files[access.CertFile], files[access.KeyFile])
 	if err = errors.Join(err, encodeErr); err == nil {
-		_, err = h.API().Kubectl(ctx, secret, "apply", "-f", "-")
+		_, err = d.api().Kubectl(ctx, secret, "apply", "-f", "-")
 	}
 	return err
 }

@@ -30,7 +30,7 @@ type recordSecret struct {
 
 func (d *Deployer) readRecord(ctx context.Context) (record, error) {
 	var secret recordSecret
-	if err := d.API().Get(ctx, kubeapi.SystemPath("secrets", recordName), &secret); err != nil && !errors.Is(err, kubeapi.ErrNotFound) {
+	if err := d.api().Get(ctx, kubeapi.SystemPath("secrets", recordName), &secret); err != nil && !errors.Is(err, kubeapi.ErrNotFound) {
 		return nil, err
 	}
 	return secret.Data, nil
@@ -38,9 +38,13 @@ func (d *Deployer) readRecord(ctx context.Context) (record, error) {
 
 func (d *Deployer) writeRecord(ctx context.Context, name, value string) error {
 	secret := recordSecret{kubeapi.Metadata{Name: recordName}, record{recordKey(name): []byte(value)}}
-	err := d.API().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
+	err := d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
 	if errors.Is(err, kubeapi.ErrNotFound) {
-		return d.API().Create(ctx, kubeapi.SystemPath("secrets", ""), secret)
+		err = d.api().Create(ctx, kubeapi.SystemPath("secrets", ""), secret)
+	}
+	// A request that timed out may have been carried out all the same, so that its repetition finds the Secret there.
+	if errors.Is(err, kubeapi.ErrConflict) {
+		return d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
 	}
 	return err
 }
@@ -84,7 +88,7 @@ func (d *Deployer) decideStorage(ctx context.Context) (string, error) {
 		return decided, err
 	}
 	var classes json.RawMessage
-	if err := d.API().Get(ctx, workloads.StorageClassesPath, &classes); err != nil {
+	if err := d.api().Get(ctx, workloads.StorageClassesPath, &classes); err != nil {
 		return "", err
 	}
 	decided, err := workloads.DefaultStorageClass(classes)

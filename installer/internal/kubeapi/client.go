@@ -3,6 +3,7 @@
 package kubeapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,11 +23,17 @@ const AdminConf = "/etc/kubernetes/admin.conf"
 // HelmPlugins is where Helm looks for plugins, instead of among root's own.
 const HelmPlugins = "/etc/kkbundle/helm-plugins"
 
+// home takes the caches that kubectl and helm would leave in root's.
+const home = "/run/kkbundle-kubectl"
+
 // Port is where every API server listens, whatever the endpoint's port is.
 const Port = 6443
 
 // retryLimit is how long a passing fault, such as an etcd that is electing a leader, is waited out.
 const retryLimit = 2 * time.Minute
+
+// ErrConflict is matched by the error for an object that exists already, or has changed since it was read.
+var ErrConflict = errors.New("conflict")
 
 // ErrNotFound is matched by the error for an object that does not exist.
 var ErrNotFound = errors.New("not found")
@@ -35,9 +42,14 @@ var ErrNotFound = errors.New("not found")
 type Client struct {
 	Conn    *host.Conn
 	Address netip.Addr
+	// Port replaces the usual one, and Root is put before each path on the host. Both are empty on a real control plane.
+	Port uint16
+	Root string
 }
 
-func (c Client) server() string { return "https://" + netip.AddrPortFrom(c.Address, Port).String() }
+func (c Client) server() string {
+	return "https://" + netip.AddrPortFrom(c.Address, cmp.Or(c.Port, Port)).String()
+}
 
 // Ready returns nil if the API server says that it is ready and accepts the administrator. It asks once.
 func (c Client) Ready(ctx context.Context) error {
@@ -98,7 +110,7 @@ func (c Client) do(ctx context.Context, req request, body, result any) (err erro
 }
 
 func (c Client) once(ctx context.Context, req request, result any) error {
-	req.Server = c.server()
+	req.Server, req.Kubeconfig = c.server(), c.Root+AdminConf
 	resp, err := requestProc.Call(ctx, c.Conn, req)
 	switch {
 	case err != nil:
@@ -132,17 +144,16 @@ func newStatusError(req request, resp response) *StatusError {
 
 func (e *StatusError) Error() string { return e.message }
 
-// Is makes a 404 match ErrNotFound.
+// Is makes a 404 match ErrNotFound, and a 409 ErrConflict.
 func (e *StatusError) Is(target error) bool {
-	return target == ErrNotFound && e.Code == http.StatusNotFound
+	return target == ErrNotFound && e.Code == http.StatusNotFound || target == ErrConflict && e.Code == http.StatusConflict
 }
 
 // Kubectl runs the cluster's own kubectl with stdin as its input, and tries again after passing faults.
 func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out host.Output, err error) {
 	command := host.Command{
-		// With no HOME of root's, kubectl leaves no cache behind in it.
-		Env:   []string{"HOME=/run/kkbundle-kubectl"},
-		Args:  append([]string{"/usr/local/bin/kubectl", "--kubeconfig", AdminConf, "--server", c.server()}, args...),
+		Env:   []string{"HOME=" + c.Root + home},
+		Args:  append([]string{c.Root + "/usr/local/bin/kubectl", "--kubeconfig", c.Root + AdminConf, "--server", c.server()}, args...),
 		Stdin: stdin,
 	}
 	err = Retry(ctx, func() error {
@@ -155,8 +166,8 @@ func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out 
 // Helm runs the bundle's helm with stdin as its input, once.
 func (c Client) Helm(ctx context.Context, stdin []byte, args ...string) (host.Output, error) {
 	return c.Conn.Run(ctx, host.Command{
-		Env:     []string{"HOME=/run/kkbundle-kubectl", "HELM_PLUGINS=" + HelmPlugins},
-		Args:    append([]string{"/usr/local/bin/helm", "--kubeconfig", AdminConf, "--kube-apiserver", c.server()}, args...),
+		Env:     []string{"HOME=" + c.Root + home, "HELM_PLUGINS=" + c.Root + HelmPlugins},
+		Args:    append([]string{c.Root + "/usr/local/bin/helm", "--kubeconfig", c.Root + AdminConf, "--kube-apiserver", c.server()}, args...),
 		Stdin:   stdin,
 		Timeout: 20 * time.Minute,
 		// A helm that is killed leaves its release locked; and a chart's notes often print passwords.

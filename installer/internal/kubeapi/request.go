@@ -20,8 +20,8 @@ import (
 )
 
 type request struct {
-	Server, Method, Path, ContentType string
-	Body                              []byte
+	Kubeconfig, Server, Method, Path, ContentType string
+	Body                                          []byte
 }
 
 type response struct {
@@ -42,7 +42,7 @@ type requester struct {
 }
 
 func (r *requester) do(ctx context.Context, req request, _ io.Reader) (response, error) {
-	client, err := r.currentClient()
+	client, err := r.currentClient(req.Kubeconfig)
 	if err != nil {
 		return response{}, err
 	}
@@ -62,8 +62,8 @@ func (r *requester) do(ctx context.Context, req request, _ io.Reader) (response,
 	return response{resp.StatusCode, body}, err
 }
 
-func (r *requester) currentClient() (*http.Client, error) {
-	conf, err := os.ReadFile(AdminConf)
+func (r *requester) currentClient(kubeconfig string) (*http.Client, error) {
+	conf, err := os.ReadFile(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (r *requester) currentClient() (*http.Client, error) {
 	if r.client == nil || !bytes.Equal(conf, r.conf) {
 		config, err := tlsConfig(conf)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", AdminConf, err)
+			return nil, fmt.Errorf("%s: %w", kubeconfig, err)
 		}
 		r.conf = conf
 		r.client = &http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{TLSClientConfig: config, TLSHandshakeTimeout: 5 * time.Second}}

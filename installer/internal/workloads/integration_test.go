@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"kkbundle.dev/kkbundle/installer/internal/apitest"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 	"kkbundle.dev/kkbundle/internal/samples"
@@ -28,14 +29,16 @@ kubesphere: {enabled: true, version: v3.4.1}
 	webAddon = "addons: [{name: web, namespace: shop, sources: {yaml: {path: [web.yaml], values: {tag: '1'}}}}]\n"
 )
 
+type apiServer struct{ apitest.Server }
+
 func (s apiServer) apply(t *testing.T, in Input) {
 	t.Helper()
 	all, _ := plan(t, in)
 	for _, w := range all {
-		s.must(t, w.YAML, w.ApplyArgs()...)
+		s.Must(t, w.YAML, w.ApplyArgs()...)
 		if w.Definitions && len(w.Wait) > 0 {
 			last := w.Wait[len(w.Wait)-1]
-			eventually(t, func() error { return last.Ready(s.must(t, nil, "get", "--raw", last.Path())) })
+			apitest.Eventually(t, func() error { return last.Ready(s.Must(t, nil, "get", "--raw", last.Path())) })
 		}
 	}
 }
@@ -45,7 +48,7 @@ func TestRealAPIServersAcceptEverything(t *testing.T) {
 	// The oldest and the newest have the most to disagree about.
 	for _, program := range slices.Compact([]string{programs[0], programs[len(programs)-1]}) {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(program))), func(t *testing.T) {
-			s := startAPIServer(t, program)
+			s := apiServer{apitest.StartServer(t, program)}
 			t.Run("own", s.acceptsOwnObjects)
 			t.Run("makers", s.acceptsMakersYAML)
 			t.Run("dns", s.servesDNS)
@@ -56,9 +59,9 @@ func TestRealAPIServersAcceptEverything(t *testing.T) {
 func (s apiServer) acceptsOwnObjects(t *testing.T) {
 	c := nt.Cluster(t, extras+webAddon+"network: {plugin: flannel, multusCNI: {enabled: true}}\ncontrolPlaneEndpoint: {internalLoadbalancer: kube-vip, address: 192.0.2.9}")
 	nt.WriteBeside(t, c, "web.yaml", webYAML)
-	in := input(t, s.version, c, "testdata/flannel.yaml", "nginx:1", "haproxy:2.6")
+	in := input(t, s.Version, c, "testdata/flannel.yaml", "nginx:1", "haproxy:2.6")
 	s.apply(t, in)
-	s.must(t, nil, "get", "--namespace=shop", "deployment/web", "site/a")
+	s.Must(t, nil, "get", "--namespace=shop", "deployment/web", "site/a")
 
 	haproxy, haproxyErr := HAProxy(in)
 	vip, vipErr := KubeVIP(in, VIPNode{c.Host("cp1"), "eth0", true})
@@ -66,13 +69,13 @@ func (s apiServer) acceptsOwnObjects(t *testing.T) {
 	if haproxyErr != nil || vipErr != nil || secretErr != nil {
 		t.Fatal(haproxyErr, vipErr, secretErr)
 	}
-	s.must(t, slices.Concat(haproxy[1].Content, []byte("---\n"), vip.Content, []byte("---\n"), secret), "apply", "-f", "-")
+	s.Must(t, slices.Concat(haproxy[1].Content, []byte("---\n"), vip.Content, []byte("---\n"), secret), "apply", "-f", "-")
 
-	if other, err := DefaultStorageClass(s.must(t, nil, "get", "--raw", StorageClassesPath)); other != "" || err != nil {
+	if other, err := DefaultStorageClass(s.Must(t, nil, "get", "--raw", StorageClassesPath)); other != "" || err != nil {
 		t.Errorf("our own class counts as another: %q, %v", other, err)
 	}
 	multus := Object{daemonSet, systemNamespace, "kube-multus-ds"}
-	if multus.Ready(s.must(t, nil, "get", "--raw", multus.Path())) == nil {
+	if multus.Ready(s.Must(t, nil, "get", "--raw", multus.Path())) == nil {
 		t.Error("a DaemonSet is ready with no controller")
 	}
 }
@@ -84,13 +87,13 @@ func (s apiServer) acceptsMakersYAML(t *testing.T) {
 		{"kube-flannel-v0.28.9.yml", "ghcr.io/flannel-io/flannel:v0.28.9", "controlPlaneEndpoint: {internalLoadbalancer: haproxy}\nnetwork: {plugin: flannel, " + dualStack + "}"},
 		{"calico-v3.26.1.yaml", "calico/node:v3.26.1", calico},
 	}
-	if !(image{tag: s.version}).olderThan("v1.32") {
+	if !(image{tag: s.Version}).olderThan("v1.32") {
 		cases = append(cases, [3]string{"calico-v3.31.7.yaml", "quay.io/calico/node:v3.31.7", calico})
 	}
 	for _, c := range cases {
-		s.apply(t, input(t, s.version, nt.Cluster(t, c[2]), samples.Path(t, "upstream", c[0]), c[1]))
+		s.apply(t, input(t, s.Version, nt.Cluster(t, c[2]), samples.Path(t, "upstream", c[0]), c[1]))
 	}
-	images := string(s.must(t, nil, "get", "daemonsets,deployments", "--all-namespaces", "-o", "jsonpath={..image}"))
+	images := string(s.Must(t, nil, "get", "daemonsets,deployments", "--all-namespaces", "-o", "jsonpath={..image}"))
 	nt.Contains(t, images, local+"/calico/typha:", local+"/flannel-io/flannel:")
 	if strings.Count(images, local+"/") != len(strings.Fields(images)) {
 		t.Errorf("another registry is named: %s", images)
@@ -100,16 +103,16 @@ func (s apiServer) acceptsMakersYAML(t *testing.T) {
 // startCoreDNS runs a Corefile on loopback ports, and returns its address and a resolver that asks it.
 func (s apiServer) startCoreDNS(t *testing.T, program, corefile string) (string, *net.Resolver) {
 	t.Helper()
-	address, port := freeAddress(t)
-	health, _ := freeAddress(t)
-	ready, _ := freeAddress(t)
-	metrics, _ := freeAddress(t)
+	address, port := apitest.FreeAddress(t)
+	health, _ := apitest.FreeAddress(t)
+	ready, _ := apitest.FreeAddress(t)
+	metrics, _ := apitest.FreeAddress(t)
 	corefile = strings.NewReplacer(
 		"    bind "+kubeadm.NodeLocalDNSAddress+"\n", "", "    errors\n", "    errors\n    bind 127.0.0.1\n", ".:53 {", ".:"+port+" {",
 		"health {", "health "+health+" {", kubeadm.NodeLocalDNSAddress+":9254", health, "    ready\n", "    ready "+ready+"\n", ":9153", metrics, ":9253", metrics,
-		"pods insecure", "pods insecure\n        kubeconfig "+s.kubeconfig+" t",
+		"pods insecure", "pods insecure\n        kubeconfig "+s.Kubeconfig+" t",
 	).Replace(corefile)
-	start(t, program, "-dns.port", port, "-conf", writeTemp(t, corefile))
+	apitest.Start(t, program, "-dns.port", port, "-conf", apitest.WriteTemp(t, corefile))
 	return address, &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}}
@@ -117,7 +120,7 @@ func (s apiServer) startCoreDNS(t *testing.T, program, corefile string) (string,
 
 func resolves(t *testing.T, r *net.Resolver, name, want string) {
 	t.Helper()
-	eventually(t, func() error {
+	apitest.Eventually(t, func() error {
 		if ips, err := r.LookupIP(t.Context(), "ip4", name); fmt.Sprint(ips) != "["+want+"]" {
 			return fmt.Errorf("%s is %v: %w", name, ips, err)
 		}
@@ -159,8 +162,8 @@ func TestRealHAProxyLeavesAnUnreadyServer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	front, _ := freeAddress(t)
-	health, _ := freeAddress(t)
+	front, _ := apitest.FreeAddress(t)
+	health, _ := apitest.FreeAddress(t)
 	addresses := []string{"127.0.0.1:6443", front, "127.0.0.1:8081", health}
 	var ready atomic.Int32
 	var client *http.Client
@@ -174,7 +177,7 @@ func TestRealHAProxyLeavesAnUnreadyServer(t *testing.T) {
 		t.Cleanup(server.Close)
 		addresses, client = append(addresses, fmt.Sprintf("192.0.2.%d:6443", i+1), server.Listener.Addr().String()), server.Client()
 	}
-	start(t, program, "-db", "-f", writeTemp(t, strings.NewReplacer(addresses...).Replace(string(files[0].Content))))
+	apitest.Start(t, program, "-db", "-f", apitest.WriteTemp(t, strings.NewReplacer(addresses...).Replace(string(files[0].Content))))
 
 	get := func(url string) string {
 		defer client.CloseIdleConnections()
@@ -188,7 +191,7 @@ func TestRealHAProxyLeavesAnUnreadyServer(t *testing.T) {
 	}
 	for i := range int32(2) {
 		ready.Store(i)
-		eventually(t, func() error {
+		apitest.Eventually(t, func() error {
 			for range 4 {
 				if got := get("https://" + front); got != fmt.Sprint(i) {
 					return fmt.Errorf("server %d alone is ready, and the answer is %s", i, got)

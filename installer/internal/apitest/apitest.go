@@ -1,6 +1,7 @@
 //go:build integration
 
-package workloads
+// Package apitest runs a real API server and etcd on loopback, for tests.
+package apitest
 
 import (
 	"bytes"
@@ -20,8 +21,8 @@ import (
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 )
 
-// freeAddress returns a loopback address that nothing listens on.
-func freeAddress(t *testing.T) (address, port string) {
+// FreeAddress returns a loopback address that nothing listens on.
+func FreeAddress(t *testing.T) (address, port string) {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -32,7 +33,8 @@ func freeAddress(t *testing.T) (address, port string) {
 	return l.Addr().String(), port
 }
 
-func writeTemp(t *testing.T, content string) string {
+// WriteTemp returns the path of a new temporary file.
+func WriteTemp(t *testing.T, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
@@ -41,8 +43,8 @@ func writeTemp(t *testing.T, content string) string {
 	return path
 }
 
-// start runs a server until the test ends, and shows the end of its output if the test failed.
-func start(t *testing.T, program string, args ...string) {
+// Start runs a server until the test ends, and shows the end of its output if the test failed.
+func Start(t *testing.T, program string, args ...string) {
 	t.Helper()
 	var log bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), program, args...)
@@ -57,7 +59,8 @@ func start(t *testing.T, program string, args ...string) {
 	})
 }
 
-func eventually(t *testing.T, try func() error) {
+// Eventually calls try until it succeeds, and fails the test after three minutes.
+func Eventually(t *testing.T, try func() error) {
 	t.Helper()
 	deadline := time.Now().Add(3 * time.Minute)
 	for err := try(); err != nil; err = try() {
@@ -68,47 +71,52 @@ func eventually(t *testing.T, try func() error) {
 	}
 }
 
-// apiServer is a real one, with no controllers or nodes.
-type apiServer struct{ version, kubectlPath, kubeconfig string }
+// Server is a real one, with no controllers or nodes.
+type Server struct {
+	Version, Kubeconfig string
 
-func startAPIServer(t *testing.T, program string) apiServer {
+	kubectlPath, address, token, certFile string
+}
+
+// StartServer runs a kube-apiserver until the test ends.
+func StartServer(t *testing.T, program string) Server {
 	t.Helper()
 	kubectl := filepath.Join(filepath.Dir(program), "kubectl")
 	version, err := exec.CommandContext(t.Context(), program, "--version").Output()
 	if _, statErr := os.Stat(kubectl); err != nil || statErr != nil {
 		t.Skipf("%s does not run, or has no kubectl beside it", program)
 	}
-	client, _ := freeAddress(t)
-	peer, _ := freeAddress(t)
-	start(t, nt.Programs(t, "etcd")[0], "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-client-urls", "http://"+client,
+	client, _ := FreeAddress(t)
+	peer, _ := FreeAddress(t)
+	Start(t, nt.Programs(t, "etcd")[0], "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-client-urls", "http://"+client,
 		"--advertise-client-urls", "http://"+client, "--listen-peer-urls", "http://"+peer)
 
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
 		t.Fatal(err)
 	}
-	keyFile := writeTemp(t, string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	address, port := freeAddress(t)
+	keyFile := WriteTemp(t, string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	address, port := FreeAddress(t)
 	token, certs := rand.Text(), t.TempDir()
-	start(t, program, "--etcd-servers=http://"+client, "--bind-address=127.0.0.1", "--secure-port="+port, "--cert-dir="+certs,
+	Start(t, program, "--etcd-servers=http://"+client, "--bind-address=127.0.0.1", "--secure-port="+port, "--cert-dir="+certs,
 		"--advertise-address=192.0.2.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.233.0.0/18", "--allow-privileged",
-		"--authorization-mode=RBAC", "--token-auth-file="+writeTemp(t, token+",admin,1,system:masters\n"), "--disable-admission-plugins=ServiceAccount",
+		"--authorization-mode=RBAC", "--token-auth-file="+WriteTemp(t, token+",admin,1,system:masters\n"), "--disable-admission-plugins=ServiceAccount",
 		"--service-account-issuer=https://test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile)
 
-	s := apiServer{kubectlPath: kubectl, kubeconfig: writeTemp(t, fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: t,
+	s := Server{kubectlPath: kubectl, address: address, token: token, certFile: filepath.Join(certs, "apiserver.crt"), Kubeconfig: WriteTemp(t, fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: t,
   contexts: [{name: t, context: {cluster: t, user: t}}], users: [{name: t, user: {token: %s}}],
   clusters: [{name: t, cluster: {server: "https://%s", certificate-authority: %q}}]}`, token, address, filepath.Join(certs, "apiserver.crt")))}
-	s.version = strings.FieldsFunc(string(version), func(r rune) bool { return strings.ContainsRune(" +-\n", r) })[1]
-	eventually(t, func() error {
+	s.Version = strings.FieldsFunc(string(version), func(r rune) bool { return strings.ContainsRune(" +-\n", r) })[1]
+	Eventually(t, func() error {
 		_, err := s.kubectl(t, nil, "get", "--raw", "/readyz")
 		return err
 	})
 	return s
 }
 
-func (s apiServer) kubectl(t *testing.T, stdin []byte, args ...string) ([]byte, error) {
+func (s Server) kubectl(t *testing.T, stdin []byte, args ...string) ([]byte, error) {
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), s.kubectlPath, append([]string{"--kubeconfig", s.kubeconfig, "--cache-dir", filepath.Dir(s.kubeconfig)}, args...)...)
+	cmd := exec.CommandContext(t.Context(), s.kubectlPath, append([]string{"--kubeconfig", s.Kubeconfig, "--cache-dir", filepath.Dir(s.Kubeconfig)}, args...)...)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -117,7 +125,8 @@ func (s apiServer) kubectl(t *testing.T, stdin []byte, args ...string) ([]byte, 
 	return out, nil
 }
 
-func (s apiServer) must(t *testing.T, stdin []byte, args ...string) []byte {
+// Must runs kubectl and returns its output.
+func (s Server) Must(t *testing.T, stdin []byte, args ...string) []byte {
 	t.Helper()
 	out, err := s.kubectl(t, stdin, args...)
 	if err != nil {

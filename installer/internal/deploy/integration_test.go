@@ -1,0 +1,231 @@
+//go:build integration
+
+package deploy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/apitest"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// TestMain is also the kkbundle that helm starts as its post-renderer.
+func TestMain(m *testing.M) {
+	if len(os.Args) != 4 || os.Args[1] != "task" {
+		m.Run()
+		return
+	}
+	var r workloads.Retarget
+	settings, err := os.ReadFile(os.Args[3])
+	if err = errors.Join(err, json.Unmarshal(settings, &r), RunRetarget(r, os.Stdin, os.Stdout)); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1) //nolint:forbidigo // This is a program's main.
+	}
+}
+
+// cluster is a real API server, and a control plane with nothing recorded on it.
+type cluster struct {
+	apitest.Server
+	*apitest.ControlPlane
+	helmVersion string
+}
+
+func TestRealAPIServer(t *testing.T) {
+	programs := nt.Programs(t, "kube-apiserver")
+	server := apitest.StartServer(t, programs[len(programs)-1])
+	run := func(name string, test func(cluster, *testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			c := cluster{Server: server, ControlPlane: server.ControlPlane(t)}
+			apitest.Eventually(t, func() error { return c.Ready(t.Context()) })
+			check(t, errors.Join(c.Delete(t.Context(), kubeapi.SystemPath("secrets", recordName)), c.Delete(t.Context(), workloads.StorageClassesPath)))
+			test(c, t)
+		})
+	}
+	run("an addon is applied once, and again when it changes", cluster.addon)
+	run("storage gives way to an addon's class for good", cluster.otherStorage)
+	run("storage is not decided by a failed query", cluster.ownStorage)
+	helms := nt.Programs(t, "helm")
+	if onPath, err := exec.LookPath("helm"); err == nil && !slices.Contains(helms, onPath) {
+		helms = append(helms, onPath)
+	}
+	for _, helm := range helms {
+		out, err := exec.CommandContext(t.Context(), helm, "version", "--template={{.Version}}").Output()
+		check(t, err)
+		version, _, _ := strings.Cut(string(out), "+")
+		run("a chart with helm "+version, func(c cluster, t *testing.T) {
+			self, err := os.Executable()
+			check(t, err)
+			c.Install(t, "kkbundle", self)
+			c.Install(t, "helm", helm)
+			c.helmVersion = version
+			c.chart(t)
+		})
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// deployer returns that of a new run, whose files go to the control plane's folder.
+func (c cluster) deployer(t *testing.T, file *manifest.Cluster, localStorage bool) *Deployer {
+	t.Helper()
+	images := "[nginx:1, nginx:2, openebs/provisioner-localpv:3.3.0, openebs/linux-utils:3.3.0]"
+	index := nt.Index(t, nt.Manifest(t, "kubernetesDistributions: [{version: "+c.Version+"}]\nimages: "+images), file, needs.Options{})
+	for i, f := range index.Files {
+		if f.Component == artifact.Helm && c.helmVersion != "" {
+			index.Files[i].Version = c.helmVersion
+		}
+	}
+	lead := &site.Host{Name: "cp1", Spec: &file.Spec.Hosts[0], Facts: &facts.Facts{Arch: "amd64"}}
+	s := &site.Site{Cluster: file, Spec: &file.Spec, Lead: lead, Hosts: []*site.Host{lead}}
+	s.Record.Decisions = nt.Decide(t, file, index)
+	s.Record.Decisions.LocalStorage = localStorage
+	s.Selection, s.Registry.Destination.Naming = needs.Select(index, s.Record.Decisions), registry.NamingFor(file, "registry.test")
+	s.SetUp()
+	d := New(s, false)
+	check(t, d.err)
+	for i := range d.all {
+		d.all[i].Wait = nil // There is no controller to make anything ready.
+	}
+	rooted := strings.NewReplacer(site.BinDir, c.Root+site.BinDir, site.ConfigDir, c.Root+site.ConfigDir)
+	d.api = func() kubeapi.Client { return c.Client }
+	d.put = func(_ context.Context, _ *site.Host, files ...converge.File) error {
+		for _, f := range files {
+			c.Write(t, f.Path, []byte(rooted.Replace(string(f.Content))))
+		}
+		return nil
+	}
+	return d
+}
+
+// install makes a run, and returns its plan and notes.
+func (c cluster) install(t *testing.T, file *manifest.Cluster, localStorage bool) (plan, notes string, err error) {
+	t.Helper()
+	d := c.deployer(t, file, localStorage)
+	work, err := d.Observe(workloads.PhaseAddons, workloads.PhaseStorage)(t.Context(), d.Lead)
+	for _, change := range work {
+		plan += change.What + "\n"
+	}
+	err = errors.Join(err, work.Apply(t.Context()))
+	return plan, strings.Join(d.Notes(), "\n"), err
+}
+
+// settle makes a run whose plan must mention want, and another that must find nothing to do.
+func (c cluster) settle(t *testing.T, file *manifest.Cluster, localStorage bool, want string) (notes string) {
+	t.Helper()
+	plan, _, err := c.install(t, file, localStorage)
+	check(t, err)
+	nt.Contains(t, plan, want)
+	if plan, notes, err = c.install(t, file, localStorage); plan != "" || err != nil {
+		t.Errorf("a second run: %q, %v", plan, err)
+	}
+	return notes
+}
+
+func (c cluster) want(t *testing.T, want, jsonPath string, args ...string) {
+	t.Helper()
+	if got := string(c.Must(t, nil, append([]string{"get", "-o", "jsonpath=" + jsonPath}, args...)...)); got != want {
+		t.Errorf("%v: got %q, want %q", args, got, want)
+	}
+}
+
+func withYAML(t *testing.T, yaml string) *manifest.Cluster {
+	t.Helper()
+	file := nt.Cluster(t, "addons: [{name: web, namespace: shop, sources: {yaml: {path: [web.yaml]}}}]")
+	nt.WriteBeside(t, file, "web.yaml", yaml)
+	return file
+}
+
+func deployment(name, image string) string {
+	return `{apiVersion: apps/v1, kind: Deployment, metadata: {name: ` + name + `}, spec: {selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: web, image: "` + image + `"}]}}}}`
+}
+
+func (c cluster) addon(t *testing.T) {
+	c.Inject(apitest.Fault{Request: "POST " + kubeapi.SystemPath("secrets", ""), Times: 1, Code: 500, Message: apitest.TimedOut, CarriedOut: true})
+	for _, image := range []string{"nginx:1", "nginx:2"} {
+		c.settle(t, withYAML(t, deployment("web", image)), false, "apply addon web")
+		c.want(t, "registry.test/library/"+image, "{..containers[0].image}", "--namespace=shop", "deployment/web")
+	}
+	for range 2 { // What was refused is not recorded as applied.
+		c.Inject(apitest.Fault{})
+		_, _, err := c.install(t, withYAML(t, deployment("Not_A_Name", "nginx:1")), false)
+		nt.Contains(t, fmt.Sprint(err), "Invalid value")
+		if tries := c.Count("POST /apis/apps"); tries != 1 {
+			t.Errorf("a refusal was tried %d times", tries)
+		}
+	}
+}
+
+const nfsClass = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: nfs.test/nfs,
+  metadata: {name: nfs, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`
+
+func (c cluster) otherStorage(t *testing.T) {
+	notes := c.settle(t, withYAML(t, nfsClass), true, "apply local storage, unless another")
+	nt.Contains(t, notes, "the default StorageClass was nfs")
+	c.want(t, "nfs", "{.items[*].metadata.name}", "storageclasses")
+	check(t, c.Delete(t.Context(), workloads.StorageClassesPath))
+	c.settle(t, nt.Cluster(t, ""), true, "")
+	c.want(t, "", "{.items[*].metadata.name}", "storageclasses")
+}
+
+func (c cluster) ownStorage(t *testing.T) {
+	file := nt.Cluster(t, "")
+	for _, code := range []int{200, 403, 404, 500} {
+		c.Inject(apitest.Fault{Request: "GET " + workloads.StorageClassesPath, Times: 1, Code: code, Message: "no"})
+		if _, _, err := c.install(t, file, true); err == nil || c.Count("POST")+c.Count("PATCH") > 0 {
+			t.Fatalf("status %d was taken for an answer: %v", code, err)
+		}
+	}
+	c.Inject(apitest.Fault{Request: "GET " + workloads.StorageClassesPath, Times: 2, Code: 500, Message: apitest.TimedOut})
+	c.settle(t, file, true, "apply local storage")
+	c.want(t, "local", "{.items[*].metadata.name}", "storageclasses")
+	c.Must(t, []byte(nfsClass), "apply", "-f", "-")
+	nt.Lacks(t, c.settle(t, nt.Cluster(t, "storage: {openebs: {basePath: /srv/volumes}}"), true, "apply local storage\n"), "left out")
+}
+
+func (c cluster) chart(t *testing.T) {
+	namespace := strings.ReplaceAll(c.helmVersion, ".", "-")
+	withImage := func(image string) *manifest.Cluster {
+		file := nt.Cluster(t, "addons: [{name: web, namespace: "+namespace+", sources: {chart: {name: web, path: charts, values: [image="+image+"]}}}]")
+		nt.WriteBeside(t, file, "charts/web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
+		nt.WriteBeside(t, file, "charts/web/templates/web.yaml", deployment("web", "{{ .Values.image }}"))
+		nt.WriteBeside(t, file, "charts/web/templates/tests/probe.yaml",
+			"{apiVersion: v1, kind: Pod, metadata: {name: probe, annotations: {helm.sh/hook: test}}, spec: {containers: [{name: a, image: not-in-the-bundle}]}}")
+		return file
+	}
+	c.Inject(apitest.Fault{Request: "POST /apis/apps", Times: 1, Code: 500, Message: apitest.TimedOut})
+	if c.helmVersion >= "v4" { // It applies on the server's side.
+		c.Inject(apitest.Fault{Request: "PATCH /apis/apps", Times: 1, Code: 500, Message: apitest.TimedOut})
+	}
+	for _, image := range []string{"nginx:1", "nginx:2"} {
+		c.settle(t, withImage(image), false, "as the release web")
+		c.want(t, "registry.test/library/"+image, "{..containers[0].image}", "--namespace", namespace, "deployment/web")
+	}
+	_, _, err := c.install(t, withImage("nginx:3"), false)
+	nt.Contains(t, fmt.Sprint(err), "the bundle lacks the image nginx:3")
+
+	c.Must(t, nil, "label", "secrets", "--namespace", namespace, "--selector=owner=helm", "--overwrite", "status=pending-install")
+	c.settle(t, withImage("nginx:2"), false, "as the release web")
+}
