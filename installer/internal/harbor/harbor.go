@@ -132,6 +132,12 @@ func (r *Harbor) check(ctx context.Context, h *site.Host) error {
 		return engine.Explain(fmt.Errorf("registry.auths logs in as %s, and a new Harbor has no account but %s", r.Registry.Destination.Username, admin), nil,
 			"install with the username "+admin+"; another account can take its place afterwards")
 	}
+	// A wrong password must not take the place of the right one, here or on the nodes.
+	if d := registrysvc.Through(r.Site, h); h.Facts.State.Owns(Dir) && askHealth(ctx, d) == nil {
+		if err := r.logIn(ctx, d); err != nil {
+			return err
+		}
+	}
 	return r.settings(h).check()
 }
 
