@@ -1,0 +1,33 @@
+package etcd
+
+import (
+	"bytes"
+	"net/netip"
+	"os/exec"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func TestEnvironmentKeepsItsValues(t *testing.T) {
+	file := nt.Cluster(t, "")
+	c := &Cluster{Site: &site.Site{Cluster: file, Spec: &file.Spec}}
+	c.Record.EtcdFounders = []string{"cp1"}
+	for _, address := range []string{"192.0.2.1", "2001:db8::1"} {
+		h := &site.Host{Name: "cp1", Spec: &file.Spec.Hosts[0], IPs: []netip.Addr{netip.MustParseAddr(address)}}
+		c.Hosts = []*site.Host{h}
+		for _, value := range []string{"plain", "two words", `$HOME "a" 'b' \n \`, "`echo x` #; echo y", ""} {
+			file.Spec.Etcd.ExtraArgs = []string{"ETCD_EXTRA=" + value}
+			env := c.environment(h, c.founding())
+			if got := bootstrapIn(env); got != c.founding() {
+				t.Errorf("%v is read back as %v", c.founding(), got)
+			}
+			shell := exec.CommandContext(t.Context(), nt.Programs(t, "sh")[0])
+			shell.Dir, shell.Stdin = t.TempDir(), bytes.NewReader(append(env, `printf %s "$ETCD_EXTRA"`...))
+			if got, err := shell.CombinedOutput(); string(got) != value || err != nil {
+				t.Errorf("a shell reads %q as %q: %v", value, got, err)
+			}
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package osconfig
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func equal(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func newSite(t *testing.T, spec string) *site.Site {
+	c := nt.Cluster(t, spec)
+	s := &site.Site{Cluster: c, Spec: &c.Spec}
+	for i, h := range c.Spec.Hosts {
+		s.Hosts = append(s.Hosts, &site.Host{
+			Name: h.NodeName(), Spec: &c.Spec.Hosts[i], IPs: []netip.Addr{netip.MustParseAddr(h.Address)}, Facts: &facts.Facts{State: new(state.State)},
+		})
+	}
+	s.Lead = s.Hosts[0]
+	return s
+}
+
+func TestHostsBlock(t *testing.T) {
+	s := newSite(t, `dns: {nodeEtcHosts: "192.0.2.9 git.test"}`)
+	s.Registry.Kind, s.Registry.Hosts, s.Registry.Destination.Registry = site.Harbor, s.Hosts[1:2], "harbor.test:5443/team"
+	equal(t, HostsBlock(s, s.Hosts[2]), `192.0.2.1 cp1.cluster.local cp1
+192.0.2.2 cp2.cluster.local cp2
+192.0.2.3 w1.cluster.local w1
+192.0.2.2 harbor.test
+192.0.2.9 git.test
+192.0.2.1 lb.kubesphere.local
+`)
+}
+
+func TestTheBlockLeavesOtherLines(t *testing.T) {
+	const block = blockBegin + "\nnew\n" + blockEnd + "\n"
+	for old, want := range map[string]string{
+		"":       block,
+		"theirs": "theirs\n" + block,
+		"a\n" + blockBegin + "\nold\n" + blockEnd + "\nb\n": "a\n" + block + "b\n",
+		"a\n" + blockBegin + "\nnever closed\n":             "a\n" + block + "never closed\n",
+	} {
+		equal(t, withBlock(old, "new\n"), want)
+		equal(t, withBlock(want, "new\n"), want)
+		equal(t, withoutBlock(want), strings.Replace(want, block, "", 1))
+	}
+}
+
+func TestSwapLinesComeBack(t *testing.T) {
+	const others, swap = "/dev/vg/swap-data /swap ext4 defaults 0 2\n#/old none swap sw 0 0\n", " /swap.img\tnone\tswap\tsw 0 0"
+	off := withoutSwap(others + swap)
+	equal(t, off, others+swapMarker+swap)
+	equal(t, withoutSwap(off), off)
+	equal(t, withSwap(off), others+swap)
+}
+
+func TestChronySources(t *testing.T) {
+	s := newSite(t, "system: {ntpServers: [CP1, time.test]}")
+	server, client := settings{s}.chronySources(s.Hosts[0]), settings{s}.chronySources(s.Hosts[2])
+	equal(t, server, "server time.test iburst\nlocal stratum 10\nallow 192.0.2.1\nallow 192.0.2.2\nallow 192.0.2.3\n")
+	equal(t, client, "server 192.0.2.1 iburst\nserver time.test iburst\n")
+	equal(t, withSources(withSources("pool pool.test iburst\nmakestep 1 3", server), client), "#pool pool.test iburst\nmakestep 1 3\n"+chronyMarker+client)
+}
