@@ -107,6 +107,12 @@ func (c *Cluster) Init(ctx context.Context, h *site.Host) (work engine.Work, _ e
 			return err
 		}
 		c.SetUp()
+		if h.Joined() {
+			return nil
+		}
+		if err := c.hastenDNS(ctx); err != nil {
+			return err
+		}
 		return h.RecordJoined(ctx)
 	})
 	return work, nil
