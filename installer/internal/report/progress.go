@@ -20,6 +20,7 @@ type Progress struct {
 
 	mu    sync.Mutex
 	board *board
+	live  bool
 	// ticker redraws the live lines. It is nil while there are none.
 	ticker *time.Timer
 	drawn  string
@@ -34,7 +35,7 @@ func newProgress(w io.Writer, hosts []string, steps []engine.Step, measure func(
 	p := &Progress{w: w, screen: measure, board: newBoard(hosts, steps, time.Now())}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if measure().Cursor {
+	if p.live = measure().Cursor; p.live {
 		p.ticker = time.AfterFunc(0, p.tick)
 	}
 	return p
@@ -45,7 +46,7 @@ func (p *Progress) Notify(e engine.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.board.apply(e, time.Now())
-	if p.ticker != nil {
+	if p.live {
 		return
 	}
 	detail, _, _ := strings.Cut(screen.Clean(e.Detail), "\n")

@@ -52,7 +52,8 @@ func TestShapes(t *testing.T) {
 		t.Errorf("a key in base64 became %s", got)
 	}
 	for _, text := range []string{
-		"cannot get token: connection refused", "--token-auth-file=/etc/tokens", "https://10.0.0.1:6443/api", "registry.example:5000/app@sha256:00",
+		"cannot get token: connection refused", `{"token":"[hidden]","secret":""}`, "--use-service-account-credentials=true",
+		"--token-auth-file=/etc/tokens", "https://10.0.0.1:6443/api", "registry.example:5000/app@sha256:00",
 		"--tls-private-key-file=/etc/kubernetes/pki/apiserver.key", "token on node1: revoke the token for joining",
 	} {
 		if got := r.Redact(text); got != text {

@@ -40,7 +40,7 @@ var (
 		// In prose, as in "cannot get token: connection refused", more words follow. In YAML the name starts the line.
 		{regexp.MustCompile(`(?i)(` + secretName + `: +)[^\s\[]\S*$`), nameHints},
 		{regexp.MustCompile(`(?i)(^[\s-]*[\w.-]*` + secretName + `: +)[^\s\[].*`), nameHints},
-		{regexp.MustCompile(`(?i)(--[\w-]*(?:password|token|secret|certificate-key) +)(?:` + quotedValue + `|[^\s\[-]\S*)`), nameHints},
+		{regexp.MustCompile(`(?i)(--[\w-]*(?:password|token|secret|certificate-key) +)(?:` + quotedValue + `|[^\s\[<-]\S*)`), nameHints},
 		{regexp.MustCompile(`(?i)(authorization\W+(?:basic|bearer) +|bearer +)[\w+/.~-]{8,}=*`), []string{"basic ", "bearer "}},
 		{regexp.MustCompile(`(://[^\s/:@]*:)[^\s/]+(@)`), []string{"@"}},
 		{regexp.MustCompile(`()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`), []string{"eyj"}},
@@ -57,7 +57,7 @@ func hideShapes(text string) string {
 		lower := strings.ToLower(line)
 		for _, s := range shapes {
 			if hasAny(lower, s.hints) {
-				line = s.pattern.ReplaceAllString(line, "${1}"+Hidden+"${2}")
+				line = s.hide(line)
 			}
 		}
 		if i > 0 && strings.Contains(line, "value: ") && secretVariable.MatchString(lines[i-1]) {
@@ -66,6 +66,29 @@ func hideShapes(text string) string {
 		lines[i] = bootstrapToken.ReplaceAllString(line, Hidden)
 	}
 	return strings.Join(lines, "\n")
+}
+
+// hide keeps a value's quotes, so that JSON stays JSON, and values that cannot be secret.
+func (s shape) hide(line string) string {
+	var out strings.Builder
+	done := 0
+	for _, m := range s.pattern.FindAllStringSubmatchIndex(line, -1) {
+		start, end := m[3], m[1]
+		if len(m) > 4 { // A suffix that stays.
+			end = m[4]
+		}
+		for _, quote := range []string{`\"`, `"`, "'"} {
+			if value := line[start:end]; len(value) >= 2*len(quote) && strings.HasPrefix(value, quote) && strings.HasSuffix(value, quote) {
+				start, end = start+len(quote), end-len(quote)
+				break
+			}
+		}
+		if value := line[start:end]; value != "" && value != "true" && value != "false" {
+			out.WriteString(line[done:start] + Hidden)
+			done = end
+		}
+	}
+	return out.String() + line[done:]
 }
 
 func hasAny(text string, words []string) bool {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/internal/progress"
@@ -132,15 +131,15 @@ func (r *Report) certificateRows() (rows []screen.Row) {
 	slices.SortStableFunc(groups, func(a, b []Certificate) int { return cmp.Compare(earliest(a).DaysLeft, earliest(b).DaysLeft) })
 	for _, alike := range groups {
 		c := earliest(alike)
-		days, first := "-", path.Base(c.File)+" on "+c.Host
+		days := "-"
 		if !c.Expires.IsZero() {
-			days, first = strconv.Itoa(c.DaysLeft), c.Expires.Format(time.DateOnly)+", "+first
+			days = strconv.Itoa(c.DaysLeft)
 		}
 		if c.Result != OK {
 			c.Problem += " (" + strings.Join(screen.Distinct(alike, func(c Certificate) string { return path.Base(c.File) }), ", ") +
 				" on " + screen.Hosts(screen.Distinct(alike, func(c Certificate) string { return c.Host })) + ")"
 		}
-		rows = append(rows, row(c.Health, fmt.Sprintf("%s (%d)", kind(c), len(alike)), days, first))
+		rows = append(rows, row(c.Health, fmt.Sprintf("%s (%d)", kind(c), len(alike)), days, path.Base(c.File)+" on "+c.Host))
 	}
 	return rows
 }
