@@ -40,11 +40,7 @@ func (d *Deployer) writeRecord(ctx context.Context, name, value string) error {
 	secret := recordSecret{kubeapi.Metadata{Name: recordName}, record{recordKey(name): []byte(value)}}
 	err := d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
 	if errors.Is(err, kubeapi.ErrNotFound) {
-		err = d.api().Create(ctx, kubeapi.SystemPath("secrets", ""), secret)
-	}
-	// A request that timed out may have been carried out all the same, so that its repetition finds the Secret there.
-	if errors.Is(err, kubeapi.ErrConflict) {
-		return d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
+		return d.api().Create(ctx, kubeapi.SystemPath("secrets", ""), secret)
 	}
 	return err
 }

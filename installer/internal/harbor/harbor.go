@@ -31,10 +31,11 @@ const (
 	Unit = "harbor.service"
 	Dir  = "/opt/harbor"
 
-	configFile   = Dir + "/harbor.yml"
-	templateFile = configFile + ".tmpl"
-	composeFile  = Dir + "/docker-compose.yml"
-	logDir       = "/var/log/harbor"
+	configFile    = Dir + "/harbor.yml"
+	templateFile  = configFile + ".tmpl"
+	composeFile   = Dir + "/docker-compose.yml"
+	logDir        = "/var/log/harbor"
+	passwordsName = "kkbundle-passwords.json"
 )
 
 const (
@@ -43,6 +44,9 @@ const (
 	// preparedKey names, in a host's state, the hash of what prepare last ran on.
 	preparedKey = "harbor prepare"
 )
+
+// dataEntries are what Harbor 2.5 to 2.15 and kkbundle keep in the data folder, which the user may share with other things.
+var dataEntries = []string{"ca_download", "chart_storage", "database", "job_logs", "redis", "registry", "scandata_exports", "secret", "trivy-adapter", passwordsName}
 
 //go:embed harbor.service
 var unitText []byte
@@ -63,7 +67,7 @@ type passwords struct {
 }
 
 func passwordsFile(s *site.Site) string {
-	return s.Spec.Registry.RegistryDataDir + "/kkbundle-passwords.json"
+	return s.Spec.Registry.RegistryDataDir + "/" + passwordsName
 }
 
 // Harbor is the Harbor of one site.
@@ -178,7 +182,7 @@ func (r *Harbor) Observe(service *registrysvc.Service) site.Observer {
 		}
 		work, err := converge.Observe(ctx, h.Conn, converge.Set{
 			Part: state.PartRegistry,
-			Dirs: []converge.Dir{{Path: Dir}, {Path: logDir}, {Path: r.Spec.Registry.RegistryDataDir, Precious: true}},
+			Dirs: []converge.Dir{{Path: Dir}, {Path: logDir}, {Path: r.Spec.Registry.RegistryDataDir, Only: dataEntries, Precious: true}},
 			Files: append(secrets,
 				converge.File{Path: passwordsFile(r.Site), Content: site.JSON(r.passwords[h]), Mode: 0o600, Shared: true},
 				r.Program(artifact.Compose, h, site.BinDir+"/docker-compose")),

@@ -97,7 +97,7 @@ func (r *Harbor) logIn(ctx context.Context, d registry.Destination) error {
 }
 
 func get(ctx context.Context, d registry.Destination, path string) (code int, body []byte, err error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+d.Naming.Host()+"/api/v2.0"+path, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+d.Host()+"/api/v2.0"+path, nil)
 	if err != nil {
 		return 0, nil, err
 	}

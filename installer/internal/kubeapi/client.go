@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"regexp"
 	"strings"
 	"time"
 
@@ -61,7 +62,7 @@ func (c Client) Ready(ctx context.Context) error {
 
 // Get reads the object or list at an API path into result, which may be nil.
 func (c Client) Get(ctx context.Context, path string, result any) error {
-	return c.do(ctx, request{Method: http.MethodGet, Path: path}, nil, result)
+	return c.do(ctx, request{Method: http.MethodGet, Path: path}, result)
 }
 
 // Exists reports whether there is an object at an API path. A failed query is an error, never a no.
@@ -87,25 +88,32 @@ func (c Client) PatchOnce(ctx context.Context, path string, patch any) error {
 	return c.once(ctx, request{Method: http.MethodPatch, Path: path, ContentType: "application/strategic-merge-patch+json", Body: body}, nil)
 }
 
-// Create posts an object to a collection.
+// Create posts an object to a collection. A request that timed out may have been
+// carried out all the same, so only the first try fails for finding the object there.
 func (c Client) Create(ctx context.Context, path string, object any) error {
-	return c.do(ctx, request{Method: http.MethodPost, Path: path, ContentType: "application/json"}, object, nil)
+	body, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	tries := 0
+	return Retry(ctx, func() error {
+		err := c.once(ctx, request{Method: http.MethodPost, Path: path, ContentType: "application/json", Body: body}, nil)
+		if tries++; tries > 1 && errors.Is(err, ErrConflict) {
+			return nil
+		}
+		return err
+	})
 }
 
 // Delete removes an object or a collection, if it exists.
 func (c Client) Delete(ctx context.Context, path string) error {
-	if err := c.do(ctx, request{Method: http.MethodDelete, Path: path}, nil, nil); !errors.Is(err, ErrNotFound) {
+	if err := c.do(ctx, request{Method: http.MethodDelete, Path: path}, nil); !errors.Is(err, ErrNotFound) {
 		return err
 	}
 	return nil
 }
 
-func (c Client) do(ctx context.Context, req request, body, result any) (err error) {
-	if body != nil {
-		if req.Body, err = json.Marshal(body); err != nil {
-			return err
-		}
-	}
+func (c Client) do(ctx context.Context, req request, result any) error {
 	return Retry(ctx, func() error { return c.once(ctx, req, result) })
 }
 
@@ -152,15 +160,31 @@ func (e *StatusError) Is(target error) bool {
 // Kubectl runs the cluster's own kubectl with stdin as its input, and tries again after passing faults.
 func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out host.Output, err error) {
 	command := host.Command{
-		Env:   []string{"HOME=" + c.Root + home},
-		Args:  append([]string{c.Root + "/usr/local/bin/kubectl", "--kubeconfig", c.Root + AdminConf, "--server", c.server()}, args...),
-		Stdin: stdin,
+		Env:    []string{"HOME=" + c.Root + home},
+		Args:   append([]string{c.Root + "/usr/local/bin/kubectl", "--kubeconfig", c.Root + AdminConf, "--server", c.server()}, args...),
+		Stdin:  stdin,
+		Secret: true,
 	}
 	err = Retry(ctx, func() error {
 		out, err = c.Conn.Run(ctx, command)
-		return err
+		return withoutObjects(err, out.Stderr)
 	})
 	return out, err
+}
+
+// quotedObjects matches the ways in which kubectl's errors quote a whole patch or object, with a Secret's data in it.
+var quotedObjects = regexp.MustCompile(`(?m)^(\{|Object: ).*$|"(\{|map\[)(\\.|[^"\\])*"`)
+
+// withoutObjects returns kubectl's error with those left out.
+func withoutObjects(err error, stderr []byte) error {
+	failed, ok := errors.AsType[*host.CommandError](err)
+	if !ok {
+		return err
+	}
+	lines := strings.Split(strings.TrimSpace(quotedObjects.ReplaceAllString(string(stderr), "(left out)")), "\n")
+	clean := *failed
+	clean.Tail = strings.Join(lines[max(len(lines)-20, 0):], "\n")
+	return &clean
 }
 
 // Helm runs the bundle's helm with stdin as its input, once.

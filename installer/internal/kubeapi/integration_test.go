@@ -50,6 +50,27 @@ func TestRealAPIServer(t *testing.T) {
 		}
 	})
 
+	t.Run("a refused Secret is not quoted", func(t *testing.T) {
+		apply := func(rest string) error {
+			secret := "apiVersion: v1\nkind: Secret\nmetadata: {name: s, namespace: kube-system}\nstringData: {password: hunter2}\n" + rest
+			_, err := c.Kubectl(ctx, []byte(secret), "apply", "-f", "-")
+			return err
+		}
+		if err := apply(""); err != nil {
+			t.Fatal(err)
+		}
+		// With two objects, kubectl no longer shortens its message.
+		for rest, want := range map[string]string{
+			"type: other\n---\n{apiVersion: v1, kind: Secret, metadata: {name: Bad_Name}}": "immutable",
+			"immutable: perhaps": "bool",
+			"unknown: field":     "unknown",
+		} {
+			text := fmt.Sprint(apply(rest))
+			nt.Contains(t, text, want)
+			nt.Lacks(t, text, "hunter2", "aHVudGVyMg")
+		}
+	})
+
 	for way, create := range map[string]func(name string) error{
 		"request": func(name string) error {
 			return c.Create(ctx, collection, kubeapi.ConfigMap{Metadata: kubeapi.Metadata{Name: name}})

@@ -69,7 +69,7 @@ func eachContainerdConfig(t *testing.T, version2 bool, effective func(*testing.T
 			if got := renderEndpoints(first.Inherited["docker.io"]); got != c.inherited {
 				t.Errorf("inherited:\n%s", got)
 			}
-			commented := append(first.Text, "# a comment\n"...)
+			commented := []byte(string(first.Text) + "# a comment\n")
 			if second, err := s.apply(commented); err != nil || !bytes.Equal(second.Text, commented) {
 				t.Errorf("a second pass changes %s: %v", second.Why, err)
 			}
@@ -130,13 +130,13 @@ func TestHostsFileKeepsTheirEntries(t *testing.T) {
 func TestDockerConfig(t *testing.T) {
 	s := dockerSettings{Mirrors: []string{"https://ours.test"}, Insecure: []string{"plain.test"}, DataDir: "/srv/docker"}
 	first, _, err := s.apply([]byte(`{"exec-opts": ["native.cgroupdriver=cgroupfs", "other=1"], "registry-mirrors": ["https://theirs.test"],
-		"log-driver": "journald", "default-ulimits": {"memlock": {"Hard": 65536}}}`))
+		"log-driver": "journald", "default-ulimits": {"memlock": {"Hard": 9223372036854775807}}}`))
 	if err != nil || !json.Valid(first) {
 		t.Fatal(err)
 	}
-	nt.Contains(t, string(first), "cgroupdriver=systemd", "other=1", "ours.test", "theirs.test", "plain.test", "/srv/docker", "journald", "65536")
+	nt.Contains(t, string(first), "cgroupdriver=systemd", "other=1", "ours.test", "theirs.test", "plain.test", "/srv/docker", "journald", "9223372036854775807")
 	nt.Lacks(t, string(first), "cgroupfs", "max-size")
-	spaced := append(first, '\n')
+	spaced := []byte(string(first) + "\n")
 	if second, why, err := s.apply(spaced); err != nil || !bytes.Equal(second, spaced) {
 		t.Errorf("a second pass changes %s: %v", why, err)
 	}
