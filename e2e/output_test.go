@@ -51,10 +51,10 @@ func TestOutput(t *testing.T) {
 		status().Want(t, 0, "cluster lab is healthy", "kubelet", "leader", embeddedRegistry, "DAYS LEFT")
 	})
 	t.Run("diagnose", func(t *testing.T) {
-		// Each is a secret of the real cluster, or a piece of one.
+		// Each is a secret of the real cluster, or a piece of one: not from its start, which certificates share with their CA.
 		secrets := strings.Fields(one.Sh(`cut -d: -f2 /etc/kubekey/registry/credential
 			for key in /etc/kubernetes/pki/*.key /etc/ssl/registry/ssl/*-key.pem; do sed -n 3p $key; done
-			awk '/client-(key|certificate)-data/ {print substr($2, 100, 60)}' /etc/kubernetes/admin.conf`).Must(t))
+			awk '/client-(key|certificate)-data/ {print substr($2, 900, 60)}' /etc/kubernetes/admin.conf`).Must(t))
 		encoded := base64.StdEncoding.EncodeToString([]byte("ops:" + password))
 		one.Sh(`log=$(echo /var/log/pods/kube-system_etcd*/etcd)/9.log
 			{ echo "planted $1 $2 abcdef.0123456789abcdef"; cat /etc/kubekey/registry/credential /etc/kubernetes/pki/ca.key /etc/kubernetes/admin.conf; } >$log`,

@@ -166,7 +166,7 @@ func brief(command *host.CommandError) string {
 	}
 	words := []string{path.Base(command.Args[0])}
 	for _, arg := range command.Args[1:min(3, len(command.Args))] {
-		if strings.HasPrefix(arg, "-") || strings.ContainsAny(arg, " \n") {
+		if strings.HasPrefix(arg, "-") || strings.ContainsAny(arg, " /\n") {
 			break
 		}
 		words = append(words, arg)
