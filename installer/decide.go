@@ -39,7 +39,10 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	if scope == preflight.WholeCluster {
 		if err != nil {
 			r.refuse("decisions", err, "")
-			return nil
+			if recorded == nil {
+				return nil
+			}
+			decisions = *recorded // The hosts' own faults can still be found.
 		}
 		for _, note := range notes {
 			s.Notef("%s", note)

@@ -63,7 +63,10 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 		if fault.KindOf(f.Cause) == fault.Damaged {
 			return nil, f.Cause
 		}
-		r.found = append(r.found, preflight.FromStep(f))
+		// A registry that failed its own check would fail this step for the same reason.
+		if f.Step != "push" || !slices.ContainsFunc(r.found, func(other preflight.Finding) bool { return other.Check == "registry" && other.Severity == preflight.Error }) {
+			r.found = append(r.found, preflight.FromStep(f))
+		}
 	}
 	var sends []string
 	for _, p := range planned {

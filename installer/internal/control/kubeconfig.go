@@ -33,7 +33,14 @@ func (c *Cluster) Kubeconfigs(ctx context.Context, h *site.Host) (work engine.Wo
 		if sameCredentials(have[kubeapi.AdminConf], have[file.Path]) {
 			continue
 		}
-		work.Add("write "+file.Path, func(ctx context.Context) error {
+		what := "write " + file.Path
+		if have[file.Path] != nil {
+			what = "update " + file.Path + ": the cluster's credentials"
+			if !h.Facts.State.Owns(file.Path) {
+				what += " (the old file is kept in " + state.OnHost.Backups() + ")"
+			}
+		}
+		work.Add(what, func(ctx context.Context) error {
 			have, err := converge.Read(ctx, h.Conn, kubeapi.AdminConf)
 			if err != nil {
 				return err

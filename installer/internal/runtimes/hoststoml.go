@@ -59,7 +59,7 @@ func (r runtime) endpoints(accesses map[string]access) map[string][]endpoint {
 
 	own := r.Registry.Address()
 	if r.mirrorsSources() {
-		prefix := strings.TrimPrefix(r.Registry.Destination.Naming.Registry, own)
+		prefix := strings.TrimPrefix(r.Registry.Destination.Registry, own)
 		for _, source := range r.sourceRegistries() {
 			for _, e := range direct(own) {
 				if r.Registry.Kind != site.Embedded && prefix != "" {

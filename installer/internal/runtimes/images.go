@@ -41,7 +41,7 @@ func Pull(s *site.Site) site.Observer {
 }
 
 func (r runtime) noteMirrors() {
-	own := r.Registry.Destination.Naming.Registry
+	own := r.Registry.Destination.Registry
 	switch {
 	case IsDocker(r.Site) && r.Registry.Kind == site.Embedded:
 		r.Notef("Docker mirrors only Docker Hub: your pods must name other registries' images as %s/NAMESPACE/NAME", own)

@@ -30,7 +30,7 @@ func (a access) keyFile() string  { return certsDir + "/" + a.host + "/client.ke
 
 func accessTo(d registry.Destination) access {
 	return access{
-		host: d.Naming.Host(), username: d.Username, password: d.Password,
+		host: d.Host(), username: d.Username, password: d.Password,
 		ca: d.CA, cert: d.ClientCert, key: d.ClientKey, plainHTTP: d.PlainHTTP, skipVerify: d.SkipTLSVerify,
 	}
 }

@@ -28,7 +28,7 @@ type Registry struct {
 }
 
 // Address is the registry's host, with a port if its name has one.
-func (r Registry) Address() string { return r.Destination.Naming.Host() }
+func (r Registry) Address() string { return r.Destination.Host() }
 
 // HostPort returns the registry's host and its port, which is 443 unless its name says otherwise.
 func (r Registry) HostPort() (name, port string) {
@@ -60,6 +60,6 @@ func (s *Site) Image(role needs.Role) string {
 		return ""
 	}
 	// Every image's target was worked out without an error before the first step.
-	target, _ := s.Registry.Destination.Naming.Target(image.Reference)
+	target, _ := s.Registry.Destination.Target(image.Reference)
 	return target
 }
