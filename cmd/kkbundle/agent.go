@@ -6,11 +6,6 @@ import (
 	"kkbundle.dev/kkbundle/installer"
 )
 
-func init() {
-	register("", newAgentCommand)
-	register("", newTaskCommand)
-}
-
 // newAgentCommand is what an SSH session runs on a host.
 func newAgentCommand() *cobra.Command {
 	return &cobra.Command{

@@ -17,11 +17,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() {
-	register("", newBuildCommand)
-	register("artifact", newArtifactExportCommand)
-}
-
 type buildFlags struct {
 	builder.Options
 	manifest, cluster    string

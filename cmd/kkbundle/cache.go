@@ -17,12 +17,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/progress"
 )
 
-func init() {
-	register("", func() *cobra.Command {
-		return newGroup("cache", "List or prune the downloads that build keeps", newCacheListCommand(), newCachePruneCommand())
-	})
-}
-
 const cacheDirUsage = "the cache's `DIR` (default $KKBUNDLE_CACHE, or kkbundle in the user's cache folder)"
 
 func chooseCacheDir(flag string) (string, error) {

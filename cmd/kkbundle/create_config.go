@@ -8,8 +8,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() { register("create", newCreateConfigCommand) }
-
 func newCreateConfigCommand() *cobra.Command {
 	var options starter.ClusterOptions
 	var withKubeSphere bool

@@ -10,8 +10,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() { register("create", newCreateManifestCommand) }
-
 func newCreateManifestCommand() *cobra.Command {
 	var options starter.ManifestOptions
 	file := starterFile{prefix: "manifest", mode: 0o644}

@@ -6,8 +6,6 @@ import (
 	"kkbundle.dev/kkbundle/installer"
 )
 
-func init() { register("delete", newDeleteClusterCommand) }
-
 func newDeleteClusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster",

@@ -6,8 +6,6 @@ import (
 	"kkbundle.dev/kkbundle/installer"
 )
 
-func init() { register("", newDiagnoseCommand) }
-
 func newDiagnoseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diagnose",

@@ -13,8 +13,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/progress"
 )
 
-func init() { register("", newDiffCommand) }
-
 func newDiffCommand() *cobra.Command {
 	var asJSON bool
 	var workDir string

@@ -6,8 +6,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { register("artifact", newImportCommand) }
-
 func newImportCommand() *cobra.Command {
 	var dir string
 	var bundle *bundleFlags

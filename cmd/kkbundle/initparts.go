@@ -8,11 +8,6 @@ import (
 	"kkbundle.dev/kkbundle/installer"
 )
 
-func init() {
-	register("init", newInitRegistryCommand)
-	register("init", newInitOSCommand)
-}
-
 func newInitRegistryCommand() *cobra.Command {
 	return partCommand(installer.InitRegistry, &cobra.Command{
 		Use:   "registry",

@@ -10,8 +10,6 @@ import (
 	"kkbundle.dev/kkbundle/repo"
 )
 
-func init() { register("", newInspectCommand) }
-
 func newInspectCommand() *cobra.Command {
 	var asJSON, asSBOM bool
 	var bundle *bundleFlags

@@ -10,20 +10,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() {
-	register("", newInstallCommand)
-	register("create", func() *cobra.Command { return alias(newInstallCommand(), "cluster", "install") })
-	register("", func() *cobra.Command {
-		return newGroup("add", "KubeKey's spelling of install, for new hosts", alias(newInstallCommand(), "nodes", "install"))
-	})
-}
-
-// alias turns a command into KubeKey's spelling of it.
-func alias(cmd *cobra.Command, name, of string) *cobra.Command {
-	cmd.Use, cmd.Short, cmd.Example = name, "KubeKey's spelling of "+of, ""
-	return cmd
-}
-
 func newInstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install",

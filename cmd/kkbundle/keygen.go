@@ -15,8 +15,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
-func init() { register("", newKeygenCommand) }
-
 const keyPasswordVariable = "KKBUNDLE_KEY_PASSWORD"
 
 func newKeygenCommand() *cobra.Command {

@@ -17,11 +17,6 @@ import (
 	"kkbundle.dev/kkbundle/registry"
 )
 
-func init() {
-	register("", newPushCommand)
-	register("artifact images", newPushCommand)
-}
-
 type pushFlags struct {
 	bundle                                  *bundleFlags
 	imagesDir, to, clusterFile              string

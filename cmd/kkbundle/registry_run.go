@@ -9,8 +9,6 @@ import (
 	"kkbundle.dev/kkbundle/registry"
 )
 
-func init() { register("", newRegistryCommand) }
-
 func newRegistryCommand() *cobra.Command {
 	var path string
 	run := &cobra.Command{

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -58,16 +57,10 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return group
 }
 
-type registration struct {
-	parent string
-	build  func() *cobra.Command
-}
-
-var registrations []registration
-
-// register adds a command below a group, such as "artifact images", or below the root for "".
-func register(parent string, build func() *cobra.Command) {
-	registrations = append(registrations, registration{parent, build})
+// alias turns a command into KubeKey's spelling of it.
+func alias(cmd *cobra.Command, name string) *cobra.Command {
+	cmd.Use, cmd.Short, cmd.Example = name, "KubeKey's spelling of "+cmd.Name(), ""
+	return cmd
 }
 
 func newRootCommand() *cobra.Command {
@@ -77,16 +70,29 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	section("On the connected side",
+		newGroup("create", "Write a starting Manifest or Cluster file",
+			newCreateManifestCommand(), newCreateConfigCommand(), alias(newInstallCommand(), "cluster")),
+		newValidateCommand(), newSchemaCommand(), newBuildCommand(), newKeygenCommand(),
+		newGroup("cache", "List or prune the downloads that build keeps", newCacheListCommand(), newCachePruneCommand()))
+	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
+	section("On the far side",
+		newSurveyCommand(), newInstallCommand(), newStatusCommand(), newDiagnoseCommand(),
+		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
+		newGroup("delete", "Remove what kkbundle installed", newDeleteClusterCommand()))
 	root.AddCommand(
 		newVersionCommand(),
-		newGroup("create", "Write a starting Manifest or Cluster file"),
-		newGroup("delete", "Remove what kkbundle installed"),
-		newGroup("init", "Prepare the registry or the operating systems alone"),
-		newGroup("artifact", "KubeKey's spellings of build and push", newGroup("images", "Work on a bundle's images")),
-	)
-	for _, r := range registrations {
-		parent, _, _ := root.Find(strings.Fields(r.parent))
-		parent.AddCommand(r.build())
-	}
+		newGroup("add", "KubeKey's spelling of install, for new hosts", alias(newInstallCommand(), "nodes")),
+		newGroup("artifact", "KubeKey's spellings of build and push",
+			newArtifactExportCommand(), newImportCommand(), newGroup("images", "Work on a bundle's images", newPushCommand())),
+		// These run on hosts, and are hidden.
+		newAgentCommand(), newTaskCommand(), newRegistryCommand())
 	return root
 }

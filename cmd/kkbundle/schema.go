@@ -10,8 +10,6 @@ import (
 	"kkbundle.dev/kkbundle/schemas"
 )
 
-func init() { register("", newSchemaCommand) }
-
 func newSchemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "schema manifest|cluster",

@@ -10,8 +10,6 @@ import (
 	"kkbundle.dev/kkbundle/registry"
 )
 
-func init() { register("", newServeCommand) }
-
 func newServeCommand() *cobra.Command {
 	var options registry.ServeOptions
 	var clusterFile string

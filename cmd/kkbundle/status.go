@@ -6,8 +6,6 @@ import (
 	"kkbundle.dev/kkbundle/installer"
 )
 
-func init() { register("", newStatusCommand) }
-
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",

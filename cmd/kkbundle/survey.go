@@ -12,8 +12,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
-func init() { register("", newSurveyCommand) }
-
 const surveyHeader = `# Written by kkbundle survey. It holds no address, host name or secret.
 # Build it with "kkbundle build -m THIS-FILE -f cluster.yaml", which adds the programs,
 # images and addons that the cluster needs. Leave addresses and passwords out of that copy.

@@ -11,8 +11,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() { register("", newValidateCommand) }
-
 func newValidateCommand() *cobra.Command {
 	var asJSON bool
 	var options manifest.ClusterOptions

@@ -11,8 +11,6 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-func init() { register("", newVerifyCommand) }
-
 func newVerifyCommand() *cobra.Command {
 	var clusterPath string
 	var localStorage bool
