@@ -12,6 +12,10 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
+const startFirewalld = `systemctl start firewalld
+	for try in $(seq 20); do firewall-cmd --state && exit; sleep 0.5; done
+	journalctl -n 40 -u firewalld; false`
+
 // guarded boots two hosts, the first behind firewalld and the second behind ufw and with NetworkManager.
 // It returns a function that describes the settings of all three.
 func guarded(t *testing.T) (s *scenario, settings func() string) {
@@ -22,7 +26,8 @@ func guarded(t *testing.T) (s *scenario, settings func() string) {
 	var errs [2]error
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		errs[0] = errors.Join(node1.InstallPackages("firewalld"), node1.Sh("systemctl start firewalld; firewall-cmd --state").Err())
+		// firewalld needs the /etc/protocols of netbase.
+		errs[0] = errors.Join(node1.InstallPackages("netbase"), node1.InstallPackages("firewalld"), node1.Sh(startFirewalld).Err())
 	})
 	wg.Go(func() {
 		// The administrator's own rule for the pods must outlive the cluster.
