@@ -50,7 +50,7 @@ func TestSecurity(t *testing.T) {
 	before := settings()
 
 	require(t, "the plan shows each change, and a second run has none", func(t *testing.T) {
-		s.install("-y").Want(t, 0, "firewalld, zone public: allow 6443/tcp", "ufw allow from 10.77.0.11 to any port 10250 proto tcp", "leave cni0 alone")
+		s.install("-y").Want(t, 0, "firewalld, zone public: allow 6443/tcp", "ufw allow from 10.77.0.11 to any port 10250 proto tcp", "leave cni0")
 		s.install("--dry-run").Want(t, 0, nothingToDo)
 	})
 

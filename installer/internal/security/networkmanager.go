@@ -28,6 +28,10 @@ func clusterLinks(s *site.Site) []string {
 	if d.Network == needs.NetworkBridge {
 		links = append(links, netsetup.BridgeLink)
 	}
+	if d.Network == needs.NetworkBridge || d.Network == needs.NetworkFlannel {
+		// The bridge plugin's names. Only a udev rule keeps NetworkManager from these, and a container has no udev.
+		links = append(links, "veth????????")
+	}
 	if d.ProxyMode == needs.ProxyIPVS {
 		links = append(links, "kube-ipvs0")
 	}
