@@ -114,6 +114,16 @@ func TestChangesAreObservedAndUndone(t *testing.T) {
 	}
 }
 
+func TestUFWReplacesNoRule(t *testing.T) {
+	for theirs, refused := range map[string]bool{"ufw deny 6443/tcp": true, "ufw reject log 6443/tcp": true, "ufw allow log 6443/tcp": false} {
+		f := &tools{lines: map[string]bool{theirs: true}}
+		work, err := ufw(t.Context(), machine{run: f.run}, access{openings: []opening{{protocol: "tcp", port: 6443}}})
+		if len(work) > 0 || refused != (err != nil) {
+			t.Errorf("%s: got %v, %v", theirs, work, err)
+		}
+	}
+}
+
 func TestConfines(t *testing.T) {
 	for config, want := range map[string]bool{
 		"  enable_selinux = true\n": true, "enable_selinux = false": false, "# enable_selinux = true": false, `{"selinux-enabled": true}`: true,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +12,9 @@ import (
 )
 
 const ufwSubject = "the ufw rule "
+
+// ufwAction matches what two rules may differ in for ufw to replace one by the other.
+var ufwAction = regexp.MustCompile(`\b(allow|limit|deny|reject)( log(-all)?)?`)
 
 // ufwRules returns the rules as "ufw show added" prints them.
 func ufwRules(a access) (rules []string) {
@@ -38,14 +42,18 @@ func ufw(ctx context.Context, m machine, a access) (work engine.Work, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	have := map[string]bool{}
+	have := map[string]string{}
 	for line := range strings.Lines(listing) {
 		rule, _, _ := strings.Cut(strings.TrimSpace(line), " comment ")
-		have[strings.TrimPrefix(rule, "ufw ")] = true
+		rule = strings.TrimPrefix(rule, "ufw ")
+		have[ufwAction.ReplaceAllString(rule, "allow")] = rule
 	}
 	rules := ufwRules(a)
 	for _, rule := range rules {
-		if have[rule] {
+		if theirs := have[rule]; strings.Contains(theirs, "deny") || strings.Contains(theirs, "reject") {
+			return nil, engine.Explain(fmt.Errorf("ufw has the rule %q, and the cluster needs %q, which would replace it", theirs, rule), nil,
+				"delete that rule, or manage the firewall yourself with system.skipConfigureOS")
+		} else if theirs != "" {
 			continue
 		}
 		words := strings.Fields(rule)
@@ -54,7 +62,7 @@ func ufw(ctx context.Context, m machine, a access) (work engine.Work, _ error) {
 			slices.Concat([]string{"ufw"}, words, []string{"comment", "kkbundle"})))
 	}
 	for _, subject := range slices.Sorted(maps.Keys(m.undo)) {
-		if rule, ours := strings.CutPrefix(subject, ufwSubject); ours && a.whole && have[rule] && !slices.Contains(rules, rule) {
+		if rule, ours := strings.CutPrefix(subject, ufwSubject); ours && a.whole && have[rule] != "" && !slices.Contains(rules, rule) {
 			work.Add(strings.Join(m.undo[subject], " "), m.change(nil, m.undo[subject]))
 		}
 	}
