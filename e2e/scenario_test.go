@@ -62,6 +62,7 @@ func (s *scenario) mustInstall(t *testing.T, secrets ...string) {
 		lacks(t, log, read(t, filepath.Base(log)), secrets...)
 	}
 	s.install("--dry-run").Want(t, 0, nothingToDo)
+	s.Kkbundle("status", "-f", "cluster.yaml").Must(t)
 }
 
 const nothingToDo = "nothing to do"
