@@ -54,8 +54,13 @@ var (
 func telling(log []string, limit int) []string {
 	var lines []logLine
 	seen, heaviest := map[string]bool{}, noise
+	exited := false
 	for _, raw := range slices.Backward(log) {
 		line := readLine(screen.Clean(raw))
+		if exited && line.weight == ordinary { // A program's last words need no level to matter.
+			line.weight = failing
+		}
+		exited = strings.Contains(raw, ": Main process exited, code=exited") || exited && line.weight == noise
 		if key := numbers.ReplaceAllString(line.text, "0"); line.weight > noise && !seen[key] {
 			seen[key], lines, heaviest = true, append(lines, line), max(heaviest, line.weight)
 		}
