@@ -53,12 +53,23 @@ func (b *builder) checkPaths() error {
 		inputs = append(inputs, b.Cluster.Path())
 	}
 	for _, input := range inputs {
-		if input != "" && (filepath.Clean(input) == filepath.Clean(b.Output) || sameFile(input, b.Output)) {
+		if input != "" && replaces(b.Output, input) {
 			return fmt.Errorf("the bundle would overwrite %s; choose another -o", input)
 		}
 	}
 	return nil
 }
+
+// replaces reports whether writing output would replace input. Either may be a split bundle,
+// which is named by its stem or by any of its parts.
+func replaces(output, input string) bool {
+	if filepath.Clean(input) == filepath.Clean(output) || sameFile(input, output) || sameFile(input+".001", output+".001") {
+		return true
+	}
+	return partNumber.MatchString(input) && sameFile(input, output+filepath.Ext(input))
+}
+
+var partNumber = regexp.MustCompile(`\.\d{3}$`)
 
 func sameFile(a, b string) bool {
 	x, errX := os.Stat(a)

@@ -77,3 +77,16 @@ func TestDeltaCostsOnlyWhatChanged(t *testing.T) {
 		t.Errorf("a delta in place of its base: %v", err)
 	}
 }
+
+func TestDeltaNeverReplacesThePartsOfItsBase(t *testing.T) {
+	s := mixedSite(t)
+	s.Writer.SplitSize = 100_000
+	s.build()
+	s.Writer.Base = must(artifact.LoadInventory(s.Output + ".001"))(t)
+	t.Chdir(s.dir)
+	for _, s.BasePath = range []string{s.Output + ".001", "bundle.tar.gz.002", "bundle.tar.gz"} {
+		if _, err := Build(t.Context(), s.Options); err == nil || !strings.Contains(err.Error(), "would overwrite") {
+			t.Errorf("with the base %s: %v", s.BasePath, err)
+		}
+	}
+}
