@@ -103,27 +103,30 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 		parts := buildShellWord(filepath.Base(f.Output)) + ".[0-9]*"
 		carry, source = "all the parts", "cat "+parts+" | tar -xzf -"
 	}
-	var arches []string
-	for _, file := range report.Result.Index.FilesOf(artifact.Installer) {
-		arches = append(arches, file.Arch)
-	}
-	program, steps := "kkbundle", []string(nil)
-	if len(arches) > 0 {
-		program = artifact.FilePath(artifact.Installer, "", arches[0])
-		steps = append(steps, source+" --occurrence=1 "+program)
+	installers := report.Result.Index.FilesOf(artifact.Installer)
+	program, steps, remarks := "kkbundle", []string(nil), ""
+	if len(installers) > 0 {
+		program = installers[0].Path
+		if base := f.Writer.Base; base != nil && base.Has(installers[0].SHA256) {
+			remarks += program + " has not changed and is left out: use the one that was unpacked from the earlier bundle\n"
+		} else {
+			steps = append(steps, source+" --occurrence=1 "+program)
+		}
 	}
 	bundle, cluster := " -a "+first, " -f cluster.yaml"
-	if f.base != "" && filepath.Ext(f.base) != ".json" {
+	if filepath.Ext(f.base) == ".json" {
+		remarks += "add --base with the bundle that " + f.base + " came from, unless the hosts and the registry have its content already\n"
+	} else if f.base != "" {
 		bundle += " --base " + buildShellWord(filepath.Base(f.base))
 	}
 	if f.cluster != "" {
 		cluster = " -f " + buildShellWord(filepath.Base(f.cluster))
 		carry += ", with the Cluster file and the values files and hook materials beside it,"
 	}
-	var remarks string
 	if f.Writer.SignKey != nil {
-		bundle += " --pubkey kkbundle.pub"
-		remarks += "kkbundle.pub is the public key; it should reach the far side by another way than the bundle\n"
+		public := buildShellWord(strings.TrimSuffix(filepath.Base(f.signKey), ".key") + ".pub")
+		bundle += " --pubkey " + public
+		remarks += public + " is the public key; it should reach the far side by another way than the bundle\n"
 	}
 	steps = append(steps, program+" verify"+bundle)
 	if len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0 {
@@ -131,8 +134,8 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 	} else if len(report.Images) > 0 {
 		steps = append(steps, program+" push"+bundle+" --to REGISTRY")
 	}
-	if len(arches) > 1 {
-		remarks += fmt.Sprintf("on an %s machine, write linux-%[1]s for linux-%s\n", arches[1], arches[0])
+	if len(installers) > 1 {
+		remarks += fmt.Sprintf("on an %s machine, write linux-%[1]s for linux-%s\n", installers[1].Arch, installers[0].Arch)
 	}
 	return fmt.Sprintf("carry %s across, and run there:\n  %s\n%s", carry, strings.Join(steps, " &&\n  "), remarks)
 }

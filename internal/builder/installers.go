@@ -25,7 +25,7 @@ func (b *builder) resolveInstallers() {
 		switch {
 		case err == nil:
 			source := localSource(program.Path)
-			source.Size = program.Size
+			source.Size, source.SHA256 = program.Size, program.SHA256
 			file := artifact.File{Path: artifact.FilePath(artifact.Installer, "", arch), Component: artifact.Installer, Version: buildinfo.Version, Arch: arch}
 			b.add(newItem(file, source, ""))
 		case len(b.Manifest.Spec.KubernetesDistributions) > 0:

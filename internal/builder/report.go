@@ -73,7 +73,7 @@ func (b *builder) gaps() []string {
 // carried returns the items that a base does not make needless.
 func (b *builder) carried() []*item {
 	return slices.DeleteFunc(slices.Concat(b.files, b.blobItems()), func(it *item) bool {
-		return b.Writer.Base != nil && it.file.Component != artifact.Installer && b.Writer.Base.Has(it.file.SHA256)
+		return b.Writer.Base != nil && b.Writer.Base.Has(it.file.SHA256)
 	})
 }
 
