@@ -85,7 +85,7 @@ func withBuildFlags(cmd *cobra.Command, defaultOutput string) *cobra.Command {
 }
 
 func (f *buildFlags) run(cmd *cobra.Command) error {
-	if err := errors.Join(f.readFiles(cmd), f.readSettings()); err != nil {
+	if err := errors.Join(f.readFiles(cmd), f.readSettings(), refuseEmpty(cmd, "filename", "output", "lock", "sign-key", "base", "split")); err != nil {
 		return fault.Invalid.Wrap(err)
 	}
 	if err := f.readWriterOptions(cmd); err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -30,11 +31,21 @@ func addWorkDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "work-dir", "", "the `DIR` to gunzip a KubeKey artifact or a repacked bundle in (default $TMPDIR or /var/tmp)")
 }
 
+// refuseEmpty keeps a script's unset variable from turning off what these flags ask for.
+func refuseEmpty(cmd *cobra.Command, names ...string) error {
+	var faults []error
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+			faults = append(faults, fault.Invalid.Errorf("--%s is empty", name))
+		}
+	}
+	return errors.Join(faults...)
+}
+
 // open opens the bundle. The caller must close it.
 func (f *bundleFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
-	// A script's unset variable must not turn the check off.
-	if cmd.Flags().Changed("pubkey") && f.publicKey == "" {
-		return nil, fault.Invalid.Errorf("--pubkey is empty")
+	if err := refuseEmpty(cmd, "pubkey"); err != nil {
+		return nil, err
 	}
 	options := artifact.OpenOptions{WorkDir: f.workDir, PublicKey: f.publicKey, Spooling: func(path, dir string) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s cannot be read in place: gunzipping it in %s\n", path, dir)

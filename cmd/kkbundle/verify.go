@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 )
@@ -39,6 +40,8 @@ addresses and passwords, so that it can leave the site.`,
 				if cluster = c; err != nil {
 					return err
 				}
+			} else if localStorage {
+				return fault.Invalid.Errorf("--with-local-storage needs -f")
 			}
 			b, err := bundle.open(cmd)
 			if err != nil {
