@@ -17,6 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/bundletest"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 const kubernetesOnly = "kubernetesDistributions: [{version: v1.30.3}]"
@@ -308,4 +309,31 @@ func TestSignaturesComeAlong(t *testing.T) {
 	if got := references(s.build()); !slices.Contains(got, signature) {
 		t.Errorf("with the flag: %v", got)
 	}
+}
+
+func TestAMakersChecksumFileThatCannotBeHad(t *testing.T) {
+	s := newSite(t, "components: {crictl: {version: v1.29.0}}")
+	checksum := s.Component("crictl", "v1.29.0", "amd64", "").Checksums[0]
+	answer := func(code int) {
+		s.Intercept(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+			if strings.HasSuffix(r.URL.Path, ".sha256") {
+				w.WriteHeader(code)
+			} else {
+				serve(w, r)
+			}
+		})
+	}
+	answer(http.StatusForbidden)
+	s.fail("crictl v1.29.0 amd64 no checksum", "403", "give the file's sha256")
+
+	answer(http.StatusNotFound)
+	var log bytes.Buffer
+	s.Progress, s.Lock = progress.New(&log), s.path("lock")
+	contains(t, notes(s.build(), artifact.NoteUnchecked), "its maker's checksum for it was not found")
+	first := must(os.ReadFile(s.Output))(t)
+	if s.buildSum() != fetch.Sum(first) {
+		t.Error("the lock gave other bytes")
+	}
+	s.Progress.Close()
+	contains(t, log.String(), "warning: crictl v1.29.0 amd64 cannot be checked: "+checksum)
 }

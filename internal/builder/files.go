@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"path"
 
@@ -47,6 +48,8 @@ type item struct {
 	remote bool
 	member string
 	proof  proof
+	// published says that the maker is known to publish checksums, so that finding none is odd.
+	published bool
 	// pin is what the lock keeps of a download, filled in as it becomes known.
 	pin    *filePin
 	locked bool
@@ -56,10 +59,12 @@ type item struct {
 
 // add puts a resolved file on the list.
 func (b *builder) add(it *item) {
-	switch it.proof {
-	case byNone:
+	switch {
+	case it.proof == byNone && it.published:
+		b.note(artifact.NoteUnchecked, it.file.Path, "its maker's checksum for it was not found; its SHA-256 is recorded as fetched")
+	case it.proof == byNone:
 		b.note(artifact.NoteUnchecked, it.file.Path, "no checksum is published or given for it; its SHA-256 is recorded as fetched")
-	case byMD5:
+	case it.proof == byMD5:
 		b.note(artifact.NoteUnchecked, it.file.Path, "its maker publishes only an MD5, which was checked; its SHA-256 is recorded as fetched")
 	}
 	b.mu.Lock()
@@ -114,6 +119,7 @@ func (b *builder) resolveFile(ctx context.Context, req request) (*item, error) {
 	}
 	it := newItem(req.file, source, req.member)
 	it.remote, it.locked, it.proof, it.pin = true, locked, pin.CheckedBy, &pin
+	it.published = len(req.checksums) > 0
 	if pin.Unpacked != nil && req.member != "" {
 		it.file.SHA256, it.file.Size = pin.Unpacked.SHA256, pin.Unpacked.Size
 	}
@@ -145,6 +151,10 @@ func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof,
 	switch {
 	case sum == "":
 		proof = byNone
+		if len(req.checksums) > 0 && b.Zone != fetch.ZoneChina {
+			b.Progress.Printf("warning: %s cannot be checked: %s is absent or does not list it; add that to the mirror, or give the file's sha256 in the Manifest",
+				label(req.file), req.checksums[0])
+		}
 	case fetch.IsSHA256(sum):
 		source.SHA256 = sum
 	default:
@@ -153,8 +163,8 @@ func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof,
 	return source, proof, nil
 }
 
-// makersChecksum returns "" only if the maker's server says that there is none. Not getting an answer is
-// an error, or a bad link would turn checks off. From China the maker is often out of reach, and that is accepted.
+// makersChecksum returns "" only if the maker's server says that there is none. A refusal or no answer is an error,
+// or a proxy's filter or a bad link would turn checks off. From China the maker is often out of reach, and that is accepted.
 func (b *builder) makersChecksum(ctx context.Context, req request) (string, error) {
 	client := b.client
 	if b.Zone == fetch.ZoneChina {
@@ -163,7 +173,9 @@ func (b *builder) makersChecksum(ctx context.Context, req request) (string, erro
 	}
 	for _, url := range req.checksums {
 		data, err := client.Bytes(ctx, url, fetch.MaxChecksumFile)
-		if errors.Is(err, fs.ErrNotExist) || err != nil && b.Zone == fetch.ZoneChina {
+		status, answered := errors.AsType[*fetch.StatusError](err)
+		refused := answered && status.Code == http.StatusForbidden
+		if errors.Is(err, fs.ErrNotExist) && !refused || err != nil && b.Zone == fetch.ZoneChina {
 			continue
 		} else if err != nil {
 			return "", err

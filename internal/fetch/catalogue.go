@@ -105,8 +105,11 @@ func Locate(component, version, arch string, zone Zone) (Release, error) {
 		return Release{}, fmt.Errorf("no maker is known for %s", component)
 	case component == "registry" && version == "2":
 		m = kubekeyRegistry
-	case component == "calicoctl" && before(version, 3, 22): // It had a repository of its own then.
-		m.url = strings.Replace(m.url, "/calico/", "/calicoctl/", 1)
+	case component == "calicoctl" && before(version, 3, 23):
+		m.checksums = nil           // https://github.com/projectcalico/calico/pull/5964
+		if before(version, 3, 22) { // It had a repository of its own then.
+			m.url = strings.Replace(m.url, "/calico/", "/calicoctl/", 1)
+		}
 	}
 	release := Release{URL: expander(version, arch, "").Replace(m.url)}
 	expand := expander(version, arch, path.Base(release.URL)).Replace
