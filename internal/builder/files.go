@@ -137,6 +137,9 @@ func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof,
 	if _, size, ok := b.reusableFile(sum); ok {
 		return b.pinnedSource(req.url, sum, size), proof, nil
 	}
+	if content, ok := b.reusableByMD5(ctx, req.file.Path, sum); ok {
+		return b.pinnedSource(req.url, content.SHA256, content.Size), byMD5, nil
+	}
 	source, err := b.client.Probe(ctx, req.url)
 	switch {
 	case errors.Is(err, fetch.ErrWebPage) && req.sha256 != "": // The user's hash will judge it.

@@ -2,6 +2,8 @@ package builder
 
 import (
 	"bytes"
+	"crypto/md5"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -53,6 +55,26 @@ func TestReuseOfAKubeKeyArtifact(t *testing.T) {
 	contains(t, fetched, "amd64/kubeadm")
 	if strings.Contains(fetched, "kubelet") || strings.Contains(fetched, fetch.Sum(layer)) {
 		t.Errorf("fetched:\n%s", fetched)
+	}
+}
+
+func TestHarborIsReusedByItsMD5(t *testing.T) {
+	s := newSite(t, "components: {harbor: {version: v2.10.1}}")
+	s.CacheDir = ""
+	s.publishAdditions()
+	harbor := upstreamtest.Program("harbor", "v2.10.1", "amd64")
+	s.File(s.Component("harbor", "v2.10.1", "amd64", "").Checksums[0], fmt.Appendf(nil, "%x\n", md5.Sum(harbor)))
+	want := s.buildSum()
+
+	for content, downloads := range map[string]int{string(harbor): 0, "tampered": 1} {
+		s.Reuse = []string{bundletest.New(t).Component(artifact.Harbor, "v2.10.1", "amd64", []byte(content)).WriteKubeKey(nil)}
+		s.Requests()
+		if s.buildSum() != want {
+			t.Error("reuse changed the bundle")
+		}
+		if got := s.downloads("harbor-offline"); min(len(got), 1) != downloads {
+			t.Errorf("with an old copy of %d bytes it fetched %v", len(content), got)
+		}
 	}
 }
 
