@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"sync"
 
 	"kkbundle.dev/kkbundle/internal/atomicfile"
@@ -96,8 +97,8 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 	return w.across(p, offset, (*os.File).ReadAt)
 }
 
-// Commit publishes the files, and removes those that an earlier run left under the same stem and that would
-// now be taken for them: surplus parts, or the whole file that the parts replace.
+// Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
+// first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
 func (w *Writer) Commit() error {
 	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
 	for _, f := range w.files {
@@ -105,18 +106,25 @@ func (w *Writer) Commit() error {
 			return err
 		}
 	}
-	for _, f := range w.files {
+	if w.partSize != 0 {
+		if err := removeAll(w.path); err != nil {
+			return err
+		}
+	}
+	for _, f := range slices.Backward(w.files) {
 		if err := f.Commit(); err != nil {
 			return err
 		}
 	}
-	if w.partSize == 0 {
-		return nil
-	}
-	highest, err := count(w.path)
-	stale := []string{w.path}
-	for i := len(w.files); i < highest; i++ {
-		stale = append(stale, Name(w.path, i))
+	return nil
+}
+
+// removeAll removes what would be taken for new parts of this stem: its parts, and the whole file.
+func removeAll(stem string) error {
+	highest, err := count(stem)
+	stale := []string{stem}
+	for i := range highest {
+		stale = append(stale, Name(stem, i))
 	}
 	for _, name := range stale {
 		if info, statErr := os.Lstat(name); statErr == nil && !info.IsDir() {
