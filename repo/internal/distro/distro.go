@@ -175,6 +175,10 @@ func (s System) Defaults() (Release, bool) {
 		}
 		known = OpenEulerRelease(s.Version) != ""
 	}
+	if _, bare := codenames[strings.ToLower(s.ID)][s.Version]; name != "" && !bare {
+		r.Note = fmt.Sprintf("the archive holds only the newest point release, so the packages may be newer than %s and force upgrades; "+
+			"to avoid that, name a snapshot or a frozen mirror under repositories", s.Version)
+	}
 	return r, known
 }
 

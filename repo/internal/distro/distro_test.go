@@ -32,6 +32,17 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+func TestAPointReleaseThatCannotBeKeptToGetsAWarning(t *testing.T) {
+	for system, warned := range map[System]bool{
+		{ID: "ubuntu", Version: "22.04.3"}: true, {ID: "Debian", Version: "12.5"}: true,
+		{ID: "ubuntu", Version: "22.04"}: false, {ID: "debian", Version: "12"}: false, {ID: "rocky", Version: "9.4"}: false,
+	} {
+		if release, _ := system.Defaults(); strings.Contains(release.Note, "newest point release") != warned {
+			t.Errorf("%v: %q", system, release.Note)
+		}
+	}
+}
+
 func TestDebianKeys(t *testing.T) {
 	keys, err := pgp.ReadKeyring(debianKeys, nil)
 	if err != nil {
