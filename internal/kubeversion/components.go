@@ -107,11 +107,11 @@ var (
 		{27, 0, "v3.28.5"}, {30, 0, "v3.29.7"}, {32, 0, "v3.31.7"},
 	}
 	flannelVersions = timeline[string]{{19, 0, "v0.21.3"}, {28, 0, "v0.28.9"}}
-	ciliumVersions  = timeline[string]{{19, 0, "v1.14.19"}, {26, 0, "v1.15.19"}, {28, 0, "v1.16.18"}, {30, 0, "v1.18.7"}, {32, 0, "v1.19.1"}}
+	ciliumVersions  = timeline[string]{{19, 0, "v1.14.19"}, {26, 0, "v1.15.19"}, {28, 0, "v1.16.19"}, {30, 0, "v1.18.7"}, {32, 0, "v1.19.1"}}
 )
 
 // newestCrictl is the last minor for which a release of cri-tools is known to exist. It follows Kubernetes by weeks.
-const newestCrictl = 35
+const newestCrictl = 36
 
 func suitable(v Version, images imageTags) Components {
 	etcd, _, _ := strings.Cut(images.etcd, "-")
