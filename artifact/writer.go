@@ -19,8 +19,8 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
-// MinSplitSize is the smallest size of a part.
-const MinSplitSize = 4096
+// minSplitSize is the smallest size of a part.
+const minSplitSize = 4096
 
 // WriterOptions are the choices that do not change what a bundle stands for.
 type WriterOptions struct {
@@ -69,7 +69,7 @@ type slot struct {
 
 // Create starts a bundle at path, where nothing appears before Finish. The caller must defer Discard.
 func Create(ctx context.Context, path string, plan Plan, options WriterOptions) (*Writer, error) {
-	if options.SplitSize != 0 && options.SplitSize < MinSplitSize {
+	if options.SplitSize != 0 && options.SplitSize < minSplitSize {
 		return nil, fault.Invalid.Errorf("parts of %d bytes are too small: give a size with a unit, such as 4GB", options.SplitSize)
 	}
 	if _, numbered := parts.Stem(path); numbered {

@@ -78,7 +78,7 @@ func TestDebianArchiveResolvesUnderApt(t *testing.T) {
 				}
 				return run(ctx, c)
 			}
-			names := append(DefaultPackages(Deb), entry.Packages...)
+			names := append(defaultPackages(Deb), entry.Packages...)
 			tx, err := simulate(t, s, openBytes(t, image.Bytes()), names...)
 			repotest.Must(t, err)
 			if len(tx.Wants) != len(names) || len(tx.Install) < len(r.Packages)*9/10 {

@@ -23,7 +23,7 @@ var osReleases = map[string]OS{
 
 func TestParseOSRelease(t *testing.T) {
 	for text, want := range osReleases {
-		if got, err := ParseOSRelease([]byte(text)); !reflect.DeepEqual(got, want) || (err != nil) != (want.ID == "") {
+		if got, err := parseOSRelease([]byte(text)); !reflect.DeepEqual(got, want) || (err != nil) != (want.ID == "") {
 			t.Errorf("%.80q: got %#v, %v", text, got, err)
 		}
 	}
@@ -34,7 +34,7 @@ func FuzzParseOSRelease(f *testing.F) {
 		f.Add([]byte(text[:min(len(text), 200)]))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		os, err := ParseOSRelease(data)
+		os, err := parseOSRelease(data)
 		if err == nil && (os.ID == "" || strings.ContainsAny(os.String()+os.PrettyName, "\x00\n\x1b")) {
 			t.Errorf("got %#v", os)
 		}
@@ -74,7 +74,7 @@ func TestMatch(t *testing.T) {
 		{"ID=debian;VERSION_ID=12", "debian 12 arm64,debian 11", "", false},
 		{"ID=debian", "debian 12", "", false},
 	} {
-		host, err := ParseOSRelease([]byte(strings.ReplaceAll(c.host, ";", "\n")))
+		host, err := parseOSRelease([]byte(strings.ReplaceAll(c.host, ";", "\n")))
 		if err != nil {
 			t.Fatal(err)
 		}

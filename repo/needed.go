@@ -50,8 +50,8 @@ func Needed(family Family, features Features) []Want {
 	return wants
 }
 
-// DefaultPackages returns what a repository holds unless told otherwise: all that [Needed] can ask for, whatever the features.
-func DefaultPackages(family Family) []string {
+// defaultPackages returns what a repository holds unless told otherwise: all that [Needed] can ask for, whatever the features.
+func defaultPackages(family Family) []string {
 	var names []string
 	for _, want := range Needed(family, Features{IPVS: true, Chrony: true}) {
 		names = append(names, want.Name)

@@ -36,8 +36,8 @@ func (o OS) String() string {
 	return s
 }
 
-// ParseOSRelease reads the text of /etc/os-release. Like systemd, it skips lines that it cannot understand.
-func ParseOSRelease(data []byte) (OS, error) {
+// parseOSRelease reads the text of /etc/os-release. Like systemd, it skips lines that it cannot understand.
+func parseOSRelease(data []byte) (OS, error) {
 	if len(data) > maxOSRelease {
 		return OS{}, fmt.Errorf("os-release is larger than the limit of %d KiB", maxOSRelease>>10)
 	}

@@ -28,7 +28,7 @@ type ResolveOptions struct {
 
 // RequestID identifies what Resolve is asked. A recorded Repository is good for as long as its Request equals this.
 func RequestID(m *manifest.Manifest, os manifest.OperatingSystem, extra []string) string {
-	os.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(DefaultPackages(FamilyOf(os)), os.Packages, extra))))
+	os.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(defaultPackages(FamilyOf(os)), os.Packages, extra))))
 	os.Repositories = slices.Clone(os.Repositories)
 	for i, r := range os.Repositories {
 		os.Repositories[i].URL, os.Repositories[i].Key = withoutLogin(r.URL), withoutLogin(r.Key)

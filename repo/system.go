@@ -95,7 +95,7 @@ func (s System) Inspect(context.Context) (Facts, error) {
 		return Facts{}, fmt.Errorf("cannot tell the operating system: %w", err)
 	}
 	var facts Facts
-	if facts.OS, err = ParseOSRelease(data); err != nil {
+	if facts.OS, err = parseOSRelease(data); err != nil {
 		return Facts{}, err
 	}
 	facts.OS.Arch = runtime.GOARCH
