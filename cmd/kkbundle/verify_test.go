@@ -22,8 +22,8 @@ func TestBundleCommands(t *testing.T) {
 	}})
 }
 
-// scriptBundle is `mkbundle FILE VERSION [key=FILE] [base=FILE] [split=SIZE] [kubekey]`. It writes a bundle
-// with all that a plain amd64 cluster of that Kubernetes version needs.
+// scriptBundle is `mkbundle FILE VERSION [key=FILE] [base=FILE] [split=SIZE] [image=REF]... [kubekey]`. It writes
+// a bundle with all that a plain amd64 cluster of that Kubernetes version needs.
 func scriptBundle(t *testing.T, ts *testscript.TestScript, args []string) {
 	path, version := ts.MkAbs(args[0]), args[1]
 	made := bundletest.New(t).Repository(artifact.OS{ID: "debian", Version: "12"}, "amd64", bytes.Repeat([]byte("the ISO "), 5000))
@@ -47,6 +47,8 @@ func scriptBundle(t *testing.T, ts *testscript.TestScript, args []string) {
 			made.Options.Base, err = artifact.LoadInventory(ts.MkAbs(value))
 		case "split":
 			made.Options.SplitSize, err = artifact.ParseSize(value)
+		case "image":
+			made.Image(value)
 		case "kubekey":
 			written := made.WriteKubeKey(map[string]ocispec.Descriptor{"kubesphere:pause:3.9-amd64": made.Platform("linux/amd64")})
 			ts.Check(os.WriteFile(path, []byte(ts.ReadFile(written)), 0o644))

@@ -10,6 +10,7 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
 	"kkbundle.dev/kkbundle/repo"
 )
 
@@ -47,7 +48,7 @@ func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cl
 	for _, warning := range warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
 	}
-	if err != nil {
+	if err := errors.Join(err, registry.NamingFor(cluster, "").Check(b.Index())); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(out, "ok: it holds all that %s needs\n", path)

@@ -290,7 +290,22 @@ func TestClusterThatCannotBeCoveredStopsTheBuild(t *testing.T) {
 	s.setCluster("")
 	s.Cluster.Spec.Hosts[0].Arch = "arm64"
 	s.publishAdditions()
-	if code := s.fail("kubelet", "arm64"); code != fault.Unmet {
+	if code := s.fail("kubelet", "a is arm64: add that to arches"); code != fault.Unmet {
+		t.Errorf("exit code %d", code)
+	}
+}
+
+func TestImagesWithOneTargetAreFoundBeforeTheGap(t *testing.T) {
+	s := newSite(t, "images: [a/app:1, quay.io/a/app:1]")
+	for _, reference := range []string{"a/app:1", "quay.io/a/app:1", "b/app:1"} {
+		s.Image(reference, []byte(reference), "amd64")
+	}
+	contains(t, notes(s.build(), artifact.NoteWarning), "will refuse this bundle: docker.io/a/app:1 and quay.io/a/app:1 are different images")
+
+	s.setManifest(kubernetesOnly + "\nimages: [a/app:1, b/app:1]")
+	s.setCluster("registry: {namespaceOverride: flat}")
+	s.publishAdditions()
+	if code := s.fail("docker.io/a/app:1 and docker.io/b/app:1 are different images", "/flat/app:1"); code != fault.Unmet {
 		t.Errorf("exit code %d", code)
 	}
 }

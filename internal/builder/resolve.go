@@ -3,13 +3,16 @@ package builder
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/registry"
 )
 
 // resolve fills in b.files and b.images, or returns all the problems.
@@ -90,10 +93,16 @@ func (b *builder) index() *artifact.Index {
 
 // checkCluster asks what verify -f would, before the downloads.
 func (b *builder) checkCluster() error {
+	index := b.index()
 	if b.Cluster == nil {
+		// Only a warning, since serve tells such images apart.
+		if err := (registry.Naming{Registry: "registry.example"}).Check(index); err != nil {
+			for line := range strings.Lines(err.Error()) {
+				b.note(artifact.NoteWarning, "", "push and install will refuse this bundle: %s", strings.TrimSpace(line))
+			}
+		}
 		return nil
 	}
-	index := b.index()
 	decisions, _, err := needs.Decide(b.Cluster, index, nil)
 	if err != nil {
 		return err
@@ -105,5 +114,18 @@ func (b *builder) checkCluster() error {
 			b.Progress.Printf("warning: %s", warning)
 		}
 	}
-	return err
+	return errors.Join(err, b.unlistedArches(), registry.NamingFor(b.Cluster, "").Check(index))
+}
+
+// unlistedArches names the one thing that -f does not add: an architecture.
+func (b *builder) unlistedArches() error {
+	var faults []error
+	listed := b.nodeArches()
+	for _, host := range b.Cluster.Spec.Hosts {
+		if host.IsNode() && host.Arch != "" && !slices.Contains(listed, host.Arch) {
+			listed = append(listed, host.Arch)
+			faults = append(faults, fault.Unmet.Errorf("%s is %s: add that to arches in %s", host.Name, host.Arch, b.Manifest.Path()))
+		}
+	}
+	return errors.Join(faults...)
 }
