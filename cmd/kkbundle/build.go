@@ -142,9 +142,7 @@ func (f *buildFlags) readFiles(cmd *cobra.Command) error {
 	if f.cluster != "" {
 		f.Cluster, clusterWarnings, clusterErr = manifest.LoadCluster(f.cluster, manifest.ClusterOptions{Offsite: true})
 	}
-	for _, warning := range append(warnings, clusterWarnings...) {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
-	}
+	printWarnings(cmd, append(warnings, clusterWarnings...))
 	return errors.Join(err, clusterErr)
 }
 

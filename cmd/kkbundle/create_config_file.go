@@ -88,9 +88,7 @@ func (f *starterFile) write(cmd *cobra.Command, data []byte, notes []string, war
 	for _, note := range notes {
 		fmt.Fprintf(cmd.ErrOrStderr(), "note: %s\n", note)
 	}
-	for _, p := range warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", p)
-	}
+	printWarnings(cmd, warnings)
 	if invalid != nil {
 		return fmt.Errorf("the file needs editing before it can be used: %w", invalid)
 	}

@@ -73,9 +73,8 @@ func (f *pushFlags) run(cmd *cobra.Command) error {
 	if f.options.Parallel < 1 {
 		return fault.Invalid.Errorf("--parallel must be at least 1")
 	}
-	// A script's unset variable must not send the images somewhere else.
-	if cmd.Flags().Changed("to") && f.to == "" {
-		return fault.Invalid.Errorf("--to is empty")
+	if err := refuseEmpty(cmd, "to", "filename"); err != nil {
+		return err
 	}
 	var cluster *manifest.Cluster
 	if f.clusterFile != "" {
@@ -85,7 +84,7 @@ func (f *pushFlags) run(cmd *cobra.Command) error {
 		if err == nil && f.to == "" && (registry.IsEmbedded(cluster) || len(cluster.HostsWithRole(manifest.RoleRegistry)) > 0) {
 			return f.runOverSSH(cmd)
 		}
-		printClusterWarnings(cmd, warnings)
+		printWarnings(cmd, warnings)
 		if err != nil {
 			return err
 		}
@@ -160,9 +159,7 @@ func (f *pushFlags) destination(cmd *cobra.Command, cluster *manifest.Cluster) (
 			return d, err
 		}
 	}
-	for _, text := range d.Warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", text)
-	}
+	printWarnings(cmd, d.Warnings)
 	d.PlainHTTP, d.SkipTLSVerify = d.PlainHTTP || plain || f.plainHTTP, d.SkipTLSVerify || f.skipTLSVerify
 	if f.caFile != "" {
 		if err := d.TrustFile(f.caFile); err != nil {
@@ -179,12 +176,6 @@ func (f *pushFlags) destination(cmd *cobra.Command, cluster *manifest.Cluster) (
 		}
 	}
 	return d, nil
-}
-
-func printClusterWarnings(cmd *cobra.Command, warnings []manifest.Problem) {
-	for _, warning := range warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
-	}
 }
 
 func printPushResult(w io.Writer, result *registry.PushResult) {

@@ -37,7 +37,7 @@ and containerd can use ADDR as a mirror of any registry. Anyone who can reach AD
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if clusterFile != "" {
 			cluster, warnings, err := manifest.LoadCluster(clusterFile, manifest.ClusterOptions{Offsite: true})
-			printClusterWarnings(cmd, warnings)
+			printWarnings(cmd, warnings)
 			if err != nil {
 				return err
 			}

@@ -46,9 +46,7 @@ machine lacks is only a warning. The exit code is 2 if there is an error.`,
 }
 
 func writeVerdict(cmd *cobra.Command, path string, v manifest.Verdict) {
-	for _, p := range v.Warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", p)
-	}
+	printWarnings(cmd, v.Warnings)
 	for _, p := range v.Errors {
 		fmt.Fprintf(cmd.ErrOrStderr(), "error: %s\n", p)
 	}

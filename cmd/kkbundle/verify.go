@@ -34,9 +34,7 @@ addresses and passwords, so that it can leave the site.`,
 			var cluster *manifest.Cluster
 			if cmd.Flags().Changed("filename") {
 				c, warnings, err := manifest.LoadCluster(clusterPath, manifest.ClusterOptions{Offsite: true})
-				for _, warning := range warnings {
-					fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
-				}
+				printWarnings(cmd, warnings)
 				if cluster = c; err != nil {
 					return err
 				}

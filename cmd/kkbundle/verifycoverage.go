@@ -45,9 +45,7 @@ func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cl
 		}
 	}
 	warnings, err := needs.Check(cluster, decisions, b.Index(), options)
-	for _, warning := range warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
-	}
+	printWarnings(cmd, warnings)
 	if err := errors.Join(err, registry.NamingFor(cluster, "").Check(b.Index())); err != nil {
 		return err
 	}
