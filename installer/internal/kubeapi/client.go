@@ -161,7 +161,7 @@ func (e *StatusError) Is(target error) bool {
 func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out host.Output, err error) {
 	command := host.Command{
 		Env:    []string{"HOME=" + c.Root + home},
-		Args:   append([]string{c.Root + "/usr/local/bin/kubectl", "--kubeconfig", c.Root + AdminConf, "--server", c.server()}, args...),
+		Args:   append([]string{c.Root + "/usr/local/bin/kubectl", "--kubeconfig", c.Root + AdminConf, "--server", c.server(), "--request-timeout=30s"}, args...),
 		Stdin:  stdin,
 		Secret: true,
 	}

@@ -15,6 +15,8 @@ var passingSigns = []string{
 	"etcdserver: rpc not supported for learner",
 	"connection refused", "was refused", "connection reset by peer", "i/o timeout", "TLS handshake timeout", "unexpected EOF",
 	"http2: client connection lost", "http2: server sent GOAWAY", "context deadline exceeded", "Client.Timeout exceeded",
+	// An API server that gives up on a request resets its stream.
+	"INTERNAL_ERROR; received from peer", `": EOF`,
 	"the server is currently unable to handle the request", "the server was unable to return a response in the time allotted",
 	"request did not complete within", "Too many requests", "the object has been modified",
 	// A webhook that an earlier addon registered may not be running yet.
