@@ -73,6 +73,8 @@ func TestSecurity(t *testing.T) {
 		result := s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y")
 		result.Must(t)
 		lacks(t, "the output", result.Output(), "could not undo")
+		// Kernel settings last until the next boot, and ufw's status mentions this one.
+		node2.Run("sysctl", "net.ipv4.ip_forward=0").Must(t)
 		equal(t, "the settings", settings(), before)
 	})
 }

@@ -64,7 +64,9 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 			return nil, f.Cause
 		}
 		// A registry that failed its own check would fail this step for the same reason.
-		if f.Step != "push" || !slices.ContainsFunc(r.found, func(other preflight.Finding) bool { return other.Check == "registry" && other.Severity == preflight.Error }) {
+		if f.Step != "push" || !slices.ContainsFunc(r.found, func(other preflight.Finding) bool {
+			return other.Check == "registry" && other.Severity == preflight.Error
+		}) {
 			r.found = append(r.found, preflight.FromStep(f))
 		}
 	}

@@ -120,7 +120,9 @@ func registrySteps(ctx context.Context, r *run) (steps, error) {
 		s.Step(step{Name: "packages"}, harbor.Hosts(s), packages.Observe(s)), // Docker needs iptables.
 		s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s)),
 		s.Step(step{Name: "security"}, s.Registry.Hosts, security.Registry(s)),
-	}, seeding), err
+	}, seeding, steps{
+		s.Step(step{Name: "trust", Needs: names{"registry", "harbor"}}, s.Hosts, runtimes.Trust(s)),
+	}), err
 }
 
 func pushSteps(ctx context.Context, r *run) (steps, error) {

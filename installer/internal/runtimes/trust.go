@@ -2,12 +2,14 @@ package runtimes
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
 )
@@ -91,6 +93,14 @@ func certificateFiles(all map[string]access) []converge.File {
 		}
 	}
 	return files
+}
+
+// Trust returns the observer of the registries' certificates alone, for hosts that get no runtime yet.
+func Trust(s *site.Site) site.Observer {
+	return site.Converge(func(context.Context, *site.Host) (converge.Set, error) {
+		accesses, err := runtime{s}.accesses()
+		return converge.Set{Part: state.PartRuntime, Files: certificateFiles(accesses)}, err
+	})
 }
 
 // withScheme returns a mirror as a URL.
