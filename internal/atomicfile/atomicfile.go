@@ -56,7 +56,7 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	defer f.Discard()
-	if _, err := f.File.Write(data); err != nil {
+	if _, err := f.Write(data); err != nil {
 		return err
 	}
 	return f.Commit()

@@ -125,9 +125,10 @@ func (c *Cluster) Client(ctx context.Context, h *site.Host) (converge.Set, error
 	set := converge.Set{Part: state.PartEtcd}
 	switch c.Record.Decisions.EtcdType {
 	case needs.EtcdKubeKey:
-		files, err := c.certificate(ctx, h, "node")
+		var err error
+		set.Files, err = c.certificate(ctx, h, "node")
 		cert, key := certFiles("node", h)
-		set.Files = append(files,
+		set.Files = append(set.Files,
 			converge.File{Path: CAFile, Content: c.ca.Cert},
 			converge.File{Path: clientCertLink, Link: filepath.Base(cert)}, converge.File{Path: clientKeyLink, Link: filepath.Base(key)})
 		return set, err

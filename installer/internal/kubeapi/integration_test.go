@@ -71,6 +71,11 @@ func TestRealAPIServer(t *testing.T) {
 		}
 	})
 
+	testRetries(t, c)
+}
+
+func testRetries(t *testing.T, c *apitest.ControlPlane) {
+	ctx, collection := t.Context(), kubeapi.SystemPath("configmaps", "")
 	for way, create := range map[string]func(name string) error{
 		"request": func(name string) error {
 			return c.Create(ctx, collection, kubeapi.ConfigMap{Metadata: kubeapi.Metadata{Name: name}})
