@@ -86,6 +86,8 @@ type Traits struct {
 	NestedCoreDNS bool
 	// ConfigValidate means that kubeadm has "config validate".
 	ConfigValidate bool
+	// AlphaCerts means that "kubeadm certs" is still "kubeadm alpha certs".
+	AlphaCerts bool
 	// EtcdLearner means that kubeadm adds an etcd member as a learner, which cannot cost the quorum.
 	EtcdLearner bool
 	// NFTables means that kube-proxy has the nftables mode with no feature gate.
@@ -130,8 +132,9 @@ var history = []struct {
 		t.MinStackedEtcd, t.MinContainerd = "3.3.0", "1.3.0"
 		t.Dockershim, t.PodInfraFlag, t.PodSecurityPolicy = true, true, true
 		t.DualStackGate, t.TTLAfterFinishedGate = true, true
-		t.EndpointSliceBeta = true
+		t.EndpointSliceBeta, t.AlphaCerts = true, true
 	}},
+	{20, func(t *Traits) { t.AlphaCerts = false }},
 	{21, func(t *Traits) {
 		t.DualStackGate, t.TTLAfterFinishedGate = false, false
 		t.PolicyV1, t.EndpointSliceV1 = true, true

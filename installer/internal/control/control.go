@@ -84,7 +84,11 @@ func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error
 			{Path: site.KubeDir}, {Path: kubeletDir}, {Path: "/etc/cni/net.d"}, {Path: "/opt/cni/bin"}, {Path: "/var/lib/cni"},
 			{Path: "/var/log/pods"}, {Path: "/var/log/containers"}, {Path: "/usr/libexec/kubernetes"},
 		},
-		Archives: []converge.Archive{{Key: "cni", Source: c.Source(artifact.CNI, h), Into: "/opt/cni/bin"}},
+		Archives: []converge.Archive{{
+			Key: "cni", Source: c.Source(artifact.CNI, h), Into: "/opt/cni/bin",
+			// Calico and others put their own builds of these plugins there.
+			Yielding: c.Record.Decisions.Network != needs.NetworkBridge,
+		}},
 		Files: append([]converge.File{
 			c.Program(artifact.Kubeadm, h, Kubeadm),
 			c.Program(artifact.Kubelet, h, site.BinDir+"/kubelet", KubeletUnit),

@@ -37,7 +37,7 @@ type Renewal struct {
 // RenewalOf returns the settings for renewing one control plane's certificates.
 func (c *Cluster) RenewalOf(h *site.Host) Renewal {
 	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: c.staticPods(h)}
-	if !c.Traits.Version.AtLeast(20) {
+	if c.Traits.AlphaCerts {
 		r.Command = append(r.Command, "alpha")
 	}
 	r.Command = append(r.Command, "certs", "renew", "all", "--config", kubeadm.ConfigPath)

@@ -107,6 +107,12 @@ func TestAnArchiveIsUnpackedFlatAndWatched(t *testing.T) {
 		}
 		d.write(files{"bin/a": "changed"})
 	}
+	for _, want := range []string{req.SHA256, ""} {
+		if seen, err := d.look(t.Context(), question{Archives: []string{"k"}, Yielding: []string{"k"}}, nil); err != nil || seen.Archives["k"] != want {
+			t.Errorf("yielding: got %v, %v, want %q", seen.Archives, err, want)
+		}
+		d.ok(nothing{}, os.RemoveAll(d.root+"bin/a"))
+	}
 	d.removeAll(false)
 	d.want(files{"bin/b": "theirs"})
 }

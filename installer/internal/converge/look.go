@@ -16,7 +16,7 @@ import (
 )
 
 // question names the things to look at on a host.
-type question struct{ Dirs, Archives, Files, Units []string }
+type question struct{ Dirs, Archives, Yielding, Files, Units []string }
 
 // sight is the answer to a question.
 type sight struct {
@@ -51,7 +51,7 @@ func (k keeper) look(ctx context.Context, q question, _ io.Reader) (sight, error
 		s.Dirs[dir] = err == nil && st.Dirs[dir].Tree
 	}
 	for _, key := range q.Archives {
-		if intact(st.Archives[key]) {
+		if intact(st.Archives[key], slices.Contains(q.Yielding, key)) {
 			s.Archives[key] = st.Archives[key].SHA256
 		}
 	}
@@ -70,8 +70,11 @@ func (k keeper) look(ctx context.Context, q question, _ io.Reader) (sight, error
 	return s, err
 }
 
-func intact(a state.Archive) bool {
+func intact(a state.Archive, yielding bool) bool {
 	for path, sum := range a.Files {
+		if yielding && exists(path) {
+			continue
+		}
 		if file, err := lookAtFile(path); err != nil || file.SHA256 != sum || file.Mode != programMode {
 			return false
 		}

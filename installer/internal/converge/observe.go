@@ -56,6 +56,9 @@ func (s Set) question() (q question) {
 	}
 	for _, a := range s.Archives {
 		q.Archives = append(q.Archives, a.Key)
+		if a.Yielding {
+			q.Yielding = append(q.Yielding, a.Key)
+		}
 	}
 	for _, f := range s.Files {
 		q.Files = append(q.Files, f.Path)

@@ -85,6 +85,8 @@ type Archive struct {
 	// Only, if set, limits the files to these base names.
 	Only    []string
 	Restart []string
+	// Yielding accepts that others replace its files: only one that is gone counts as damage.
+	Yielding bool
 	// Replace replaces another version of the archive. Otherwise one that is intact stays.
 	Replace bool
 }
