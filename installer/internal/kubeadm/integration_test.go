@@ -56,6 +56,13 @@ func TestRealKubeadmsAcceptTheirConfiguration(t *testing.T) {
 			for _, in := range []Input{plain, full, kubeKey} {
 				accepts(t, kubeadm, in)
 			}
+			for mode, known := range map[string]bool{needs.ProxyIPVS: true, needs.ProxyNFTables: traits.NFTables} {
+				if known {
+					in := input(t, version, stacked+"kubernetes: {masqueradeAll: true, proxyMode: "+mode+"}")
+					nt.Contains(t, render(t, Init, in, "cp1"), "mode: "+mode, "masqueradeAll: true")
+					accepts(t, kubeadm, in)
+				}
+			}
 		})
 	}
 }
