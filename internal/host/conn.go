@@ -129,9 +129,7 @@ func (c *Conn) awaitResult(ctx context.Context, r io.Reader) (result, error) {
 				c.log(c.name, string(payload))
 			}
 		case frameNote:
-			if notify, ok := ctx.Value(notesKey{}).(func(string)); ok && notify != nil {
-				notify(string(payload))
-			}
+			Note(ctx, string(payload))
 		default:
 			var res result
 			return res, decodeFrame(kind, frameResult, payload, &res)

@@ -76,6 +76,13 @@ func WithNotes(ctx context.Context, notify func(text string)) context.Context {
 	return context.WithValue(ctx, notesKey{}, notify)
 }
 
+// Note passes a note to the function that WithNotes put into the context, if any.
+func Note(ctx context.Context, text string) {
+	if notify, ok := ctx.Value(notesKey{}).(func(string)); ok && notify != nil {
+		notify(text)
+	}
+}
+
 // Notef tells the caller of a Proc what it is doing or waiting for.
 func Notef(ctx context.Context, format string, args ...any) {
 	callOf(ctx).send(frameNote, fmt.Sprintf(format, args...))

@@ -133,12 +133,17 @@ func (c Client) once(ctx context.Context, req request, result any) error {
 
 // StatusError is a refusal by the API server.
 type StatusError struct {
-	Code    int
+	Code int
+	// Causes are the particulars, where the server gives them.
+	Causes  []string
 	message string
 }
 
 func newStatusError(req request, resp response) *StatusError {
-	var status struct{ Message string }
+	var status struct {
+		Message string
+		Details struct{ Causes []struct{ Message string } }
+	}
 	if json.Unmarshal(resp.Body, &status) != nil {
 		// The health endpoints answer with a line for each check; the failed ones start with [-].
 		for line := range strings.Lines(string(resp.Body)) {
@@ -147,7 +152,11 @@ func newStatusError(req request, resp response) *StatusError {
 			}
 		}
 	}
-	return &StatusError{resp.Code, fmt.Sprintf("%s %s: %s: %s", req.Method, req.Path, http.StatusText(resp.Code), strings.TrimSpace(status.Message))}
+	e := &StatusError{Code: resp.Code, message: fmt.Sprintf("%s %s: %s: %s", req.Method, req.Path, http.StatusText(resp.Code), strings.TrimSpace(status.Message))}
+	for _, cause := range status.Details.Causes {
+		e.Causes = append(e.Causes, cause.Message)
+	}
+	return e
 }
 
 func (e *StatusError) Error() string { return e.message }

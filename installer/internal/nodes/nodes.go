@@ -1,4 +1,4 @@
-// Package nodes keeps the nodes' labels and taints as the Cluster file has them.
+// Package nodes keeps the nodes' labels and taints as the Cluster file has them, and drains nodes.
 package nodes
 
 import (

@@ -1,0 +1,44 @@
+package nodes
+
+import (
+	"context"
+
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+)
+
+// cordonAnnotation tells our cordon from an administrator's, which is never lifted.
+const cordonAnnotation = "kkbundle.dev/cordoned"
+
+// Cordon keeps new pods off a node, if there is one of that name.
+func Cordon(ctx context.Context, api kubeapi.Client, name string) error {
+	node, err := api.Node(ctx, name)
+	if err != nil || node == nil || node.Spec.Unschedulable {
+		return err
+	}
+	return setCordon(ctx, api, name, new("true"))
+}
+
+// Uncordon undoes Cordon.
+func Uncordon(ctx context.Context, api kubeapi.Client, name string) error {
+	node, err := api.Node(ctx, name)
+	if err != nil || node == nil || !Cordoned(*node) {
+		return err
+	}
+	return setCordon(ctx, api, name, nil)
+}
+
+// Cordoned reports whether a node has a cordon that Uncordon would lift.
+func Cordoned(node kubeapi.Node) bool { return node.Metadata.Annotations[cordonAnnotation] != "" }
+
+func setCordon(ctx context.Context, api kubeapi.Client, name string, mark *string) error {
+	var patch struct {
+		Metadata struct {
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+		Spec struct {
+			Unschedulable bool `json:"unschedulable"`
+		} `json:"spec"`
+	}
+	patch.Metadata.Annotations, patch.Spec.Unschedulable = map[string]*string{cordonAnnotation: mark}, mark != nil
+	return api.Patch(ctx, kubeapi.NodePath(name), patch)
+}
