@@ -41,6 +41,7 @@ func procedures() []host.Procedure {
 		control.Procs,
 		converge.Procs,
 		diagnose.Procs,
+		etcd.Procs,
 		harbor.Procs,
 		health.Procs,
 		hooks.Procs,

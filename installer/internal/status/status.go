@@ -50,7 +50,7 @@ type Report struct {
 }
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{etcdProc, certificatesProc}
+var Procs = []host.Procedure{certificatesProc}
 
 // Observe looks at everything at once. unreached says, by node name, why each host that is not connected is not.
 func Observe(ctx context.Context, s *site.Site, unreached map[string]string) *Report {

@@ -2,17 +2,14 @@ package status
 
 import (
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/installer/internal/screen/screentest"
@@ -44,34 +41,11 @@ func TestCertificates(t *testing.T) {
 	}
 }
 
-func TestAskEtcd(t *testing.T) {
-	for _, c := range []struct {
-		health, want string
-		gateway      bool
-	}{
-		{`{"health":"true"}`, "a 3.6.5 true 4096 <nil>", true},
-		{`{"health":"true"}`, "  false 0 <nil>", false},
-		{`{"health":"false","reason":"ALARM NOSPACE"}`, " 3.6.5 true 4096 it is not healthy: ALARM NOSPACE", true},
-		{`<html>`, "  false 0 its answer to /health is not etcd's: 200 OK", false},
-	} {
-		answers := map[string]string{"GET /health": c.health}
-		if c.gateway {
-			answers["POST /v3/maintenance/status"] = `{"header":{"member_id":"7"},"version":"3.6.5","dbSize":"4096","leader":"7"}`
-			answers["POST /v3/cluster/member/list"] = `{"members":[{"ID":"7","name":"a"},{"ID":"8","name":"gone","peerURLs":["https://192.0.2.8:2380"]}]}`
-		}
-		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			_, _ = io.WriteString(w, answers[r.Method+" "+r.URL.Path])
-		}))
-		ca := filepath.Join(t.TempDir(), "ca.pem")
-		write(t, ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-		a, err := askEtcd(t.Context(), etcdQuery{Endpoint: server.URL, CAFile: ca}, nil)
-		server.Close()
-		if got := fmt.Sprintf("%s %s %v %d %v", a.Member.Name, a.Member.Version, a.Member.Leader, a.Member.DBBytes, err); got != c.want {
-			t.Errorf("got %q, want %q", got, c.want)
-		}
-		if list := withStrangers([]etcdAnswer{a}, false); c.gateway && err == nil && (len(list) != 2 || list[1].Name != "gone") {
-			t.Errorf("members: %+v", list)
-		}
+func TestMemberThatOnlyEtcdKnows(t *testing.T) {
+	peers := []etcd.Peer{{ID: 7, Name: "a"}, {ID: 8, Name: "gone", PeerURLs: []string{"https://192.0.2.8:2380"}}}
+	list := withStrangers([]etcdAnswer{{Report: etcd.Report{ID: 7, Peers: peers}}}, false)
+	if len(list) != 2 || list[1].Name != "gone" || list[1].Result != Warning {
+		t.Errorf("members: %+v", list)
 	}
 }
 

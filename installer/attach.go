@@ -1,0 +1,53 @@
+package installer
+
+import (
+	"context"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/fault"
+)
+
+// attach starts a run on a cluster that is installed, for an operation that needs no bundle.
+// The site then has the recorded decisions, a lead (if a control plane was reached) and the registry's place.
+// A host that cannot be reached, or is another cluster's, is an error in r.found and is not among the site's hosts.
+func attach(ctx context.Context, o Options, name string) (*run, error) {
+	r, err := start(ctx, o, name)
+	if err != nil {
+		return nil, err
+	}
+	s := r.site
+	foreign := preflight.Foreign(s)
+	r.found, r.plannable = append(r.found, foreign...), true
+	s.Hosts = slices.DeleteFunc(s.Hosts, func(h *site.Host) bool {
+		other := slices.ContainsFunc(foreign, func(f preflight.Finding) bool { return f.Host == h.Name })
+		if other {
+			_ = h.Conn.Close()
+		}
+		return other
+	})
+	if !s.Record.Settled {
+		defer r.close()
+		return nil, fault.Unmet.Errorf("no host that could be reached has a cluster named %s%s", s.Record.Name, r.listFound())
+	}
+	if len(s.ControlPlanes()) > 0 {
+		r.chooseLead(ctx)
+	}
+	if err := r.placeRegistry(); err != nil {
+		r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// listFound returns a line for each finding, to end an error with.
+func (r *run) listFound() (lines string) {
+	for _, f := range r.found {
+		lines += "\n  " + f.Host + ": " + r.log.Redact(f.Message)
+		if f.Fix != "" {
+			lines += "\n    fix: " + r.log.Redact(f.Fix)
+		}
+	}
+	return lines
+}
