@@ -11,7 +11,7 @@ NATIVE = bin/kkbundle$(shell go env GOEXE)
 # The scenarios run one at a time against the program that `native` has just built.
 E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
 
-.PHONY: build native test lint portable integration lab e2e e2e-all demo clean
+.PHONY: build native test lint portable integration lab e2e e2e-all demo bench clean
 
 # kkbundle for this machine, and beside it the installers that it puts into bundles.
 build: native
@@ -50,6 +50,10 @@ e2e-all: native lab
 
 demo: native
 	go run ./e2e/demo $(NATIVE)
+
+# ROWS='build push' picks rows by name; docs/performance.md lists them.
+bench: build
+	go run ./e2e/bench -kkbundle $(NATIVE) $(ROWS)
 
 clean:
 	rm -rf bin

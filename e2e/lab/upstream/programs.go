@@ -32,7 +32,7 @@ func (c *Cache) Kubeadm(ctx context.Context, version string) (string, error) {
 	return c.Path(name, "bin/kubeadm"), c.conda(ctx, name, "--no-deps", "kubernetes-node="+version)
 }
 
-// Program returns the path of a program: docker-registry, etcd, etcdutl, coredns, pause or helm.
+// Program returns the path of a program: docker-registry, etcd, etcdutl, coredns, pause, helm, crane or skopeo.
 func (c *Cache) Program(ctx context.Context, name string) (string, error) {
 	switch name {
 	case "docker-registry":
@@ -45,6 +45,10 @@ func (c *Cache) Program(ctx context.Context, name string) (string, error) {
 		return c.Path("pause/bin", name), c.pause(ctx)
 	case "helm":
 		return c.Path("helm/bin", name), c.helm(ctx)
+	case "crane":
+		return c.Path("crane/bin", name), c.conda(ctx, name, "--no-deps", name) // It depends on a Go compiler.
+	case "skopeo":
+		return c.Path("skopeo/bin", name), c.conda(ctx, name, name)
 	}
 	return "", fmt.Errorf("the lab has no program %q", name)
 }
