@@ -17,7 +17,7 @@ volumes, etcd backups and the registry's data stay. It needs no bundle.`,
 	}
 	var o installer.DeleteOptions
 	cluster := addPlanFlags(cmd)
-	cmd.Flags().BoolVarP(&o.All, "all", "A", false, "also remove the data that would stay: the registry's, and backups")
+	cmd.Flags().BoolVarP(&o.All, "all", "A", false, "also remove the data that would stay: local volumes, etcd's backups and the registry's")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if o.Options, err = cluster.load(cmd); err != nil {
 			return err

@@ -80,10 +80,7 @@ func files(from []kubeadm.File, restart ...string) []converge.File {
 func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error) {
 	set := converge.Set{
 		Part: state.PartKubernetes,
-		Dirs: []converge.Dir{
-			{Path: site.KubeDir}, {Path: kubeletDir}, {Path: "/etc/cni/net.d"}, {Path: "/opt/cni/bin"}, {Path: "/var/lib/cni"},
-			{Path: "/var/log/pods"}, {Path: "/var/log/containers"}, {Path: "/usr/libexec/kubernetes"},
-		},
+		Dirs: NodeDirs(c.Site),
 		Archives: []converge.Archive{{
 			Key: "cni", Source: c.Source(artifact.CNI, h), Into: "/opt/cni/bin",
 			// Calico and others put their own builds of these plugins there.
@@ -105,9 +102,6 @@ func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error
 			content += "nameserver " + server.String() + "\n"
 		}
 		set.Files = slices.Insert(set.Files, 0, converge.File{Path: podResolvConf, Content: []byte(content)})
-	}
-	if c.Record.Decisions.Network == needs.NetworkCalico { // The other plugins keep their files in the folders above, or in /run.
-		set.Dirs = append(set.Dirs, converge.Dir{Path: "/var/lib/calico"}, converge.Dir{Path: "/var/log/calico"})
 	}
 	if h.IsControlPlane() {
 		for _, tool := range []artifact.Component{artifact.Helm, artifact.Calicoctl} {

@@ -159,6 +159,15 @@ func TestRemoveEmptiesTreesOfOurFilesAlone(t *testing.T) {
 	}
 }
 
+func TestRemoveSparesPreciousDataInsideATree(t *testing.T) {
+	d := newDisk(t, nil)
+	dirs := []Dir{{Path: d.root + "tree"}, {Path: d.root + "tree/a/backups", Precious: true}, {Path: d.root + "shared", Only: []string{"*.conf"}}}
+	d.ok(d.claimDirs(t.Context(), dirsRequest{state.PartRuntime, dirs}, nil))
+	d.write(files{"tree/ours": "", "tree/a/ours": "", "tree/a/backups/one": "1", "shared/ours.conf": "", "shared/later": "2"})
+	d.removeAll(false)
+	d.want(files{"tree/a/backups/one": "1", "shared/later": "2"})
+}
+
 func TestPlanRestartsOnlyForAChange(t *testing.T) {
 	file := File{Path: "/conf", Content: []byte("new"), Restart: []string{"u"}}
 	same, running := seenFile{Exists: true, Ours: true, Mode: 0o644, SHA256: Hash(file.Content)}, seenUnit{}

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
@@ -71,7 +72,7 @@ func (k keeper) remove(ctx context.Context, r Removal, _ io.Reader) (nothing, er
 	units := ofPart(st.Units, r.Part, func(u state.Unit) state.Part { return u.Part })
 	for _, dir := range dirs {
 		if record := st.Dirs[dir]; record.Tree && (r.Precious || !record.Precious) {
-			err = errors.Join(err, emptyTree(dir, record))
+			err = errors.Join(err, emptyTree(dir, sparing(st, dir)))
 		}
 	}
 	for _, file := range files {
@@ -94,7 +95,8 @@ func (k keeper) remove(ctx context.Context, r Removal, _ io.Reader) (nothing, er
 		// Folders are shared between parts, so each is tried every time, the deepest first.
 		for _, dir := range slices.Backward(slices.Sorted(maps.Keys(st.Dirs))) {
 			record := st.Dirs[dir]
-			if record.Tree && record.Part != r.Part {
+			// A precious folder stays on record, so that no tree above it is ever taken for ours alone.
+			if record.Tree && (record.Part != r.Part || record.Precious && !r.Precious && (record.Existed || os.Remove(dir) != nil)) {
 				continue
 			}
 			if record.Existed || os.Remove(dir) == nil || !exists(dir) {
@@ -105,6 +107,22 @@ func (k keeper) remove(ctx context.Context, r Removal, _ io.Reader) (nothing, er
 		}
 		return nil
 	})
+}
+
+// sparing returns a tree's record, in which each precious folder that the user put below it counts as foreign.
+func sparing(st *state.State, dir string) state.Dir {
+	record := st.Dirs[dir]
+	for other, below := range st.Dirs {
+		if name, inside := strings.CutPrefix(other, dir+"/"); inside && below.Precious {
+			record.Foreign = append(slices.Clone(record.Foreign), name)
+			for parent := path.Dir(name); parent != "."; parent = path.Dir(parent) {
+				if !isForeign(record, parent) {
+					record.Foreign = append(record.Foreign, parent+"/")
+				}
+			}
+		}
+	}
+	return record
 }
 
 func exists(path string) bool {

@@ -15,16 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
-// What Kubernetes, the network plugins and kkbundle name their links and chains.
-var (
-	linkPrefixes  = []string{BridgeLink, "flannel", "cali", "vxlan.calico", "vxlan-v6.calico", "cilium_", "lxc_health", "kube-ipvs0", "nodelocaldns"}
-	chainPrefixes = []string{"KKBUNDLE-", "KUBE-", "CNI-", "FLANNEL-", "cali-", "CILIUM_", "OLD_CILIUM_"}
-	firewalls     = []string{"iptables", "ip6tables"}
-)
-
-func hasPrefix(name string, prefixes []string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-}
+var firewalls = []string{"iptables", "ip6tables"}
 
 // SurveyProc lists the links and firewall chains that a host has before kkbundle changes it.
 var SurveyProc = host.NewProc("network.survey", func(ctx context.Context, _ struct{}, _ io.Reader) (state.Before, error) {
@@ -47,43 +38,25 @@ var SurveyProc = host.NewProc("network.survey", func(ctx context.Context, _ stru
 	return before, err
 })
 
-// Cleanup says what CleanProc removes.
-type Cleanup struct {
-	Before state.Before
-	// Docker also removes Docker's bridge and chains.
-	Docker bool
-	// Pods are the cluster's ranges, into which a plugin's routing daemon may have left routes.
-	Pods []netip.Prefix
-}
-
-// CleanProc removes the cluster's routes, links and firewall rules, and leaves all others.
+// CleanProc removes the cluster's routes, links, addresses and firewall rules, and leaves all others.
 var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanup, _ io.Reader) (struct{}, error) {
-	links, chains := linkPrefixes, chainPrefixes
-	if c.Docker {
-		links, chains = append(slices.Clone(links), "docker0"), append(slices.Clone(chains), "DOCKER")
-	}
 	var errs []error
 	for _, program := range firewalls {
 		saved, err := run(ctx, program+"-save")
-		script := removalScript(saved, func(table, chain string) bool {
-			return hasPrefix(chain, chains) && !slices.Contains(c.Before.Chains, program+"/"+table+"/"+chain)
-		}, c.Docker)
-		if err == nil && script != "" {
+		if script := removalScript(saved, c.chains(program, saved), c.ownsRule); err == nil && script != "" {
 			_, err = host.Exec(ctx, host.Command{Args: []string{program + "-restore", "--noflush"}, Stdin: []byte(script)})
 			errs = append(errs, err)
 		}
 	}
+	sets, _ := run(ctx, "ipset", "list", "-name") // It need not be installed.
+	for set := range strings.FieldsSeq(sets) {
+		if c.ownsSet(set) {
+			_, _ = run(ctx, "ipset", "destroy", set) // This fails for a set that someone else's rule uses.
+		}
+	}
 	present, err := net.Interfaces()
 	for _, link := range present {
-		if hasPrefix(link.Name, links) && !slices.Contains(c.Before.Links, link.Name) {
-			if link.Name == "kube-ipvs0" {
-				clearIPVS(ctx, link)
-			}
-			// Deleting one end of a pair deletes the other.
-			if _, err := run(ctx, "ip", "link", "delete", link.Name); err != nil && linkExists(link.Name) {
-				errs = append(errs, err)
-			}
-		}
+		errs = append(errs, c.cleanLink(ctx, link))
 	}
 	// These fail only where there is nothing to flush.
 	for _, version := range []string{"-4", "-6"} {
@@ -95,10 +68,38 @@ var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanu
 			table = "ip6"
 		}
 		_, _ = run(ctx, "nft", "delete", "table", table, "kube-proxy")
-		_, _ = run(ctx, "ip", family(pods), "route", "flush", "root", pods.String())
+		for _, protocol := range routeProtocols[c.Network] {
+			_, _ = run(ctx, "ip", family(pods), "route", "flush", "root", pods.String(), "proto", protocol)
+		}
 	}
 	return struct{}{}, errors.Join(append(errs, err)...)
 })
+
+func (c Cleanup) cleanLink(ctx context.Context, link net.Interface) error {
+	if !c.ownsLink(link.Name) {
+		return c.dropVIP(ctx, link)
+	}
+	if link.Name == ipvsLink {
+		clearIPVS(ctx, link)
+	}
+	// Deleting one end of a pair deletes the other.
+	if _, err := run(ctx, "ip", "link", "delete", link.Name); err != nil && linkExists(link.Name) {
+		return err
+	}
+	return nil
+}
+
+// dropVIP takes away the address that a kube-vip which was killed has left on a link.
+func (c Cleanup) dropVIP(ctx context.Context, link net.Interface) error {
+	addresses, _ := link.Addrs()
+	for _, a := range addresses {
+		if held, err := netip.ParsePrefix(a.String()); err == nil && held.Addr() == c.VIP && held.IsSingleIP() {
+			_, err := run(ctx, "ip", "address", "delete", held.String(), "dev", link.Name)
+			return err
+		}
+	}
+	return nil
+}
 
 func linkExists(name string) bool {
 	_, err := os.Stat("/sys/class/net/" + name)
@@ -121,7 +122,7 @@ func clearIPVS(ctx context.Context, link net.Interface) {
 
 // removalScript returns the input for iptables-restore --noflush that removes our
 // chains and the jumps to them from the saved rules, or "" if there are none.
-func removalScript(saved string, ours func(table, chain string) bool, docker bool) string {
+func removalScript(saved string, ours func(table, chain string) bool, ownRule func(rule string) bool) string {
 	var script, flushes, unhooks, deletes strings.Builder
 	table := ""
 	for line := range strings.Lines(saved + "\n") {
@@ -135,8 +136,7 @@ func removalScript(saved string, ours func(table, chain string) bool, docker boo
 			fmt.Fprintf(&deletes, "-X %s\n", fields[0][1:])
 		case fields[0] == "-A" && !ours(table, fields[1]):
 			jump := slices.IndexFunc(fields, func(f string) bool { return f == "-j" || f == "-g" })
-			if jump > 0 && jump+1 < len(fields) && ours(table, fields[jump+1]) ||
-				docker && slices.Contains(fields, "docker0") || strings.Contains(line, `--comment "cali:`) {
+			if jump > 0 && jump+1 < len(fields) && ours(table, fields[jump+1]) || ownRule(line) {
 				unhooks.WriteString("-D" + line[2:])
 			}
 		case fields[0] == "COMMIT":

@@ -1,8 +1,12 @@
 package netsetup
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
 )
 
 func TestRemovalLeavesOthersRules(t *testing.T) {
@@ -30,13 +34,49 @@ COMMIT`
 -X KUBE-SERVICES
 COMMIT
 `
-	ours := func(_, chain string) bool { return hasPrefix(chain, chainPrefixes) }
 	for ownDocker, want := range map[bool]string{true: want, false: strings.Replace(want, docker, "", 1)} {
-		if got := removalScript(saved, ours, ownDocker); got != want {
+		c := Cleanup{Network: needs.NetworkCalico, Docker: ownDocker}
+		if got := removalScript(saved, c.chains("iptables", saved), c.ownsRule); got != want {
 			t.Errorf("got:\n%swant:\n%s", got, want)
 		}
 	}
-	if got := removalScript("*filter\n:INPUT DROP [0:0]\n-A INPUT -j ACCEPT\nCOMMIT\n", ours, true); got != "" {
-		t.Errorf("with nothing of ours: %s", got)
+	var noNode Cleanup
+	if got := removalScript(saved, noNode.chains("iptables", saved), noNode.ownsRule); got != "" {
+		t.Errorf("on a host that was no node: %s", got)
+	}
+}
+
+func TestWhoseChains(t *testing.T) {
+	const (
+		podman = `-A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \"podman\" id: \"1\"" -j CNI-DN-1` + "\n"
+		admin  = "-A DOCKER-USER -s 192.0.2.1/32 -j DROP\n"
+	)
+	all := strings.Fields("KUBE-SVC-AB KUBE-FIREWALL KUBE-ROUTER-INPUT KKBUNDLE-FORWARD CNI-HOSTPORT-DNAT CNI-FORWARD cali-INPUT DOCKER DOCKER-USER DOCKERS")
+	c := Cleanup{Network: needs.NetworkBridge, Docker: true, Before: state.Before{Chains: []string{"iptables/nat/KUBE-FIREWALL"}}}
+	for saved, want := range map[string]string{
+		strings.ReplaceAll(podman, "podman", "kkbundle") + "-A DOCKER-USER -j RETURN\n": "KUBE-SVC-AB KKBUNDLE-FORWARD CNI-HOSTPORT-DNAT DOCKER DOCKER-USER",
+		podman + admin: "KUBE-SVC-AB KKBUNDLE-FORWARD DOCKER",
+	} {
+		ours := c.chains("iptables", saved)
+		if got := strings.Join(slices.DeleteFunc(slices.Clone(all), func(chain string) bool { return !ours("nat", chain) }), " "); got != want {
+			t.Errorf("beside\n%sgot %s, want %s", saved, got, want)
+		}
+	}
+}
+
+func TestWhoseLinks(t *testing.T) {
+	all := strings.Fields("eth0 cni0 cni01 flannel.1 cali0123456789a calibrate0 vxlan.calico cilium_host kube-ipvs0 nodelocaldns docker0")
+	for network, want := range map[string]string{
+		"":                   "",
+		needs.NetworkNone:    "kube-ipvs0",
+		needs.NetworkBridge:  "cni0 kube-ipvs0",
+		needs.NetworkFlannel: "cni0 flannel.1 kube-ipvs0",
+		needs.NetworkCalico:  "cali0123456789a vxlan.calico kube-ipvs0",
+		needs.NetworkCilium:  "cilium_host kube-ipvs0",
+	} {
+		c := Cleanup{Network: network, Before: state.Before{Links: []string{"eth0", "nodelocaldns"}}}
+		if got := strings.Join(slices.DeleteFunc(slices.Clone(all), func(link string) bool { return !c.ownsLink(link) }), " "); got != want {
+			t.Errorf("%q: got %s, want %s", network, got, want)
+		}
 	}
 }

@@ -30,7 +30,7 @@ const (
 )
 
 // dockerData is what Docker keeps in its data folder.
-var dockerData = strings.Fields("btrfs buildkit containerd containers devicemapper engine-id fuse-overlayfs image network overlay overlay2 plugins rootfs runtimes swarm tmp trust vfs volumes zfs")
+var dockerData = strings.Fields("btrfs buildkit containerd containers devicemapper engine-id fuse-overlayfs image network overlay overlay2 plugins rootfs runtimes swarm tmp trust vfs zfs")
 
 func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error) {
 	restart := []string{dockerUnit}
@@ -40,6 +40,7 @@ func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error)
 		program = programDir + "/dockerd"
 		set.Dirs = []converge.Dir{
 			{Path: r.Spec.Registry.DockerDataDir, Mode: 0o710, Only: dockerData},
+			{Path: r.Spec.Registry.DockerDataDir + "/volumes", Mode: 0o701, Precious: true},
 			{Path: "/etc/docker", Only: []string{"key.json"}}, {Path: "/opt/containerd", Mode: 0o711},
 		}
 		archive := converge.Archive{Key: "docker", Source: r.Source(artifact.Docker, h), Into: programDir, Restart: restart}

@@ -18,6 +18,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/manifest"
 )
@@ -25,7 +26,7 @@ import (
 // Teardown removes a cluster from hosts. It works from what each has recorded, so the Cluster file may have changed since.
 type Teardown struct {
 	*site.Site
-	// All also removes the data that otherwise stays: the registry's.
+	// All also removes the data that otherwise stays: local volumes, etcd's backups and the registry's.
 	All bool
 }
 
@@ -65,8 +66,12 @@ func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ err
 	if _, ownDocker := st.Archives["docker"]; st.Membership != "" || ownDocker {
 		work.Add("remove the cluster's links, routes and firewall chains", func(ctx context.Context) error {
 			cleanup := netsetup.Cleanup{Before: st.Before, Docker: ownDocker}
-			if st.Membership != "" {
-				cleanup.Pods = manifest.Network{KubePodsCIDR: st.Cluster.Decisions.PodCIDR}.PodCIDRs()
+			if d := st.Cluster.Decisions; st.Membership != "" {
+				cleanup.Network, cleanup.Pods = d.Network, manifest.Network{KubePodsCIDR: d.PodCIDR}.PodCIDRs()
+				cleanup.Chains = workloads.Needs(t.Cluster, d).Chains
+			}
+			if t.Balancer() == site.KubeVIP && st.Membership != "" {
+				cleanup.VIP, _ = t.SharedAddress()
 			}
 			_, err := netsetup.CleanProc.Call(ctx, h.Conn, cleanup)
 			return err

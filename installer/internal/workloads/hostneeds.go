@@ -59,7 +59,7 @@ func calicoNeeds(c *manifest.Cluster, d needs.Decisions) NetworkNeeds {
 		Modules:    []string{"ip_set", "xt_set"},
 		Interfaces: []string{"cali*", "vxlan.calico", "vxlan-v6.calico", "wireguard.cali", "wg-v6.cali"},
 		Paths: []string{
-			"/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam",
+			"/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam", "/opt/cni/bin/install",
 			"/var/lib/calico", "/var/log/calico", "/var/run/calico", "/var/run/nodeagent",
 		},
 		Chains: []string{"cali-"},
@@ -114,7 +114,7 @@ func ciliumNeeds(d needs.Decisions) NetworkNeeds {
 		Modules:    []string{"vxlan", "cls_bpf", "sch_ingress"},
 		Interfaces: []string{"cilium_*", "lxc_health", "lxc????????????"},
 		Paths:      []string{"/etc/cni/net.d/05-cilium.conf", "/etc/cni/net.d/05-cilium.conflist", "/opt/cni/bin/cilium-cni", "/var/run/cilium", "/sys/fs/bpf/cilium"},
-		Chains:     []string{"CILIUM_"},
+		Chains:     []string{"CILIUM_", "OLD_CILIUM_"},
 	}
 	// Red Hat's 4.18 has the features of later kernels, and is accepted by all of these.
 	switch release := (image{tag: d.NetworkVersion}); {

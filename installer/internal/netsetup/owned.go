@@ -1,0 +1,87 @@
+package netsetup
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Cleanup says what CleanProc removes. What belongs to a plugin that the cluster does not run is someone else's.
+type Cleanup struct {
+	Before state.Before
+	// Docker also removes Docker's bridge and chains.
+	Docker bool
+	// Network is the cluster's plugin, or empty on a host that was no node.
+	Network string
+	// Chains are the prefixes of that plugin's chains.
+	Chains []string
+	// Pods are the cluster's ranges, into which the plugin's routing daemon may have left routes.
+	Pods []netip.Prefix
+	// VIP is kube-vip's address, if the cluster has one.
+	VIP netip.Addr
+}
+
+const ipvsLink = "kube-ipvs0"
+
+var (
+	pluginLinks = map[string]*regexp.Regexp{
+		needs.NetworkBridge:  regexp.MustCompile(`^` + BridgeLink + `$`),
+		needs.NetworkFlannel: regexp.MustCompile(`^(cni0|flannel(\d+|(-v6)?\.\d+|\.ipip|-wg(-v6)?))$`),
+		needs.NetworkCalico:  regexp.MustCompile(`^(cali[0-9a-f]{11}|vxlan(-v6)?\.calico|(wireguard|wg-v6)\.cali)$`),
+		needs.NetworkCilium:  regexp.MustCompile(`^(cilium_.*|lxc_health|lxc[0-9a-f]{12})$`),
+	}
+	// routeProtocols marks the routes that outlive a plugin's links: BIRD's and Felix's, and those of flannel's host-gw.
+	routeProtocols = map[string][]string{needs.NetworkCalico: {"bird", "80"}, needs.NetworkFlannel: {"boot"}}
+
+	// kubeChains are those of kube-proxy and the kubelet. kube-router and Kube-OVN use the same first word.
+	kubeChains = regexp.MustCompile(`^KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|FORWARD|FIREWALL|MARK-(MASQ|DROP)|` +
+		`LOAD-BALANCER|IPTABLES-HINT|KUBELET-CANARY|SOURCE-RANGES-FIREWALL|(PROXY|IPVS|SVC|SVL|SEP|EXT|XLB|FW)-.*)$`)
+	// hostPorts matches the rule by which the portmap plugin leads to one container, with the name of its network.
+	hostPorts   = regexp.MustCompile(`(?m)^-A CNI-HOSTPORT-DNAT .*dnat name: \\"([^\\]*)\\"`)
+	ownNetworks = []string{"kkbundle", "cbr0", "k8s-pod-network", "cilium", "portmap"}
+	// userRules matches a rule in the chain that Docker sets aside for the administrator, other than its own last one.
+	userRules = regexp.MustCompile(`(?m)^-A DOCKER-USER (.*)$`)
+)
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func (c Cleanup) ownsLink(name string) bool {
+	plugin := pluginLinks[c.Network]
+	return !slices.Contains(c.Before.Links, name) &&
+		(c.Docker && name == "docker0" || c.Network != "" && (name == ipvsLink || name == "nodelocaldns") || plugin != nil && plugin.MatchString(name))
+}
+
+func (c Cleanup) ownsSet(name string) bool {
+	return c.Network != "" && hasPrefix(name, "KUBE-") && !hasPrefix(name, "KUBE-SRC-", "KUBE-DST-") ||
+		c.Network == needs.NetworkCalico && hasPrefix(name, "cali40", "cali60")
+}
+
+// ownsRule reports whether a rule in someone else's chain is ours, although it leads to no chain of ours.
+func (c Cleanup) ownsRule(rule string) bool {
+	return c.Docker && slices.Contains(strings.Fields(rule), "docker0") && !hasPrefix(rule, "-A DOCKER-USER ") ||
+		c.Network == needs.NetworkCalico && strings.Contains(rule, `--comment "cali:`)
+}
+
+// chains returns the test of whether a chain among a firewall's saved rules is ours.
+func (c Cleanup) chains(program, saved string) func(table, chain string) bool {
+	// Podman and nerdctl publish ports through the same chains as pods do.
+	sharedPorts := slices.ContainsFunc(hostPorts.FindAllStringSubmatch(saved, -1), func(m []string) bool { return !slices.Contains(ownNetworks, m[1]) })
+	administered := slices.ContainsFunc(userRules.FindAllStringSubmatch(saved, -1), func(m []string) bool { return m[1] != "-j RETURN" })
+	return func(table, chain string) bool {
+		switch {
+		case slices.Contains(c.Before.Chains, program+"/"+table+"/"+chain):
+			return false
+		case chain == "DOCKER" || hasPrefix(chain, "DOCKER-"):
+			return c.Docker && (chain != "DOCKER-USER" || !administered)
+		case hasPrefix(chain, "CNI-HOSTPORT-", "CNI-DN-"):
+			return c.Network != "" && !sharedPorts
+		}
+		return c.Network != "" && (hasPrefix(chain, "KKBUNDLE-") || kubeChains.MatchString(chain) || hasPrefix(chain, c.Chains...))
+	}
+}
