@@ -24,6 +24,8 @@ type task struct {
 	host    string
 	needs   []*task
 	after   []*task
+	earlier []*task
+	inTurn  bool
 	ended   chan struct{}
 	ok      bool
 	failure *Failure
@@ -43,7 +45,7 @@ func (r *Runner) tasks() (all []*task, byHost map[string][]*task, err error) {
 		}
 		var own []*task
 		for _, host := range step.Hosts {
-			t := &task{step: step, host: host, ended: make(chan struct{})}
+			t := &task{step: step, host: host, earlier: all, ended: make(chan struct{})}
 			for _, name := range step.Needs {
 				t.needs = append(t.needs, byStep[name]...)
 			}
@@ -53,11 +55,10 @@ func (r *Runner) tasks() (all []*task, byHost map[string][]*task, err error) {
 			if step.Serial && len(own) > 0 {
 				t.needs = append(t.needs, own[len(own)-1])
 			}
-			own = append(own, t)
+			own, all = append(own, t), append(all, t)
 			byHost[host] = append(byHost[host], t)
 		}
 		byStep[step.Name] = own
-		all = append(all, own...)
 	}
 	return all, byHost, nil
 }
@@ -157,6 +158,19 @@ func (r *Runner) await(t *task) bool {
 	return true
 }
 
+// awaitTurn waits for all earlier tasks, and reports whether each that took a turn went well.
+func (r *Runner) awaitTurn(t *task) bool {
+	r.notify(t, Waiting, "its turn")
+	for _, other := range t.earlier {
+		<-other.ended
+		if other.inTurn && other.failure != nil {
+			r.notify(t, Blocked, fmt.Sprintf("%s did not finish on %s", other.step.Name, other.host))
+			return false
+		}
+	}
+	return true
+}
+
 func (r *Runner) perform(ctx context.Context, t *task, slots chan struct{}) bool {
 	slots <- struct{}{}
 	defer func() { <-slots }()
@@ -174,6 +188,15 @@ func (r *Runner) perform(ctx context.Context, t *task, slots chan struct{}) bool
 		ctx = r.Context(ctx, t.host, t.step.Name)
 	}
 	work, err := t.step.Observe(ctx, t.host)
+	if t.inTurn = err == nil && slices.ContainsFunc(work, func(c Change) bool { return c.InTurn }); t.inTurn {
+		<-slots // Those that it waits for may need one.
+		mayGo := r.awaitTurn(t)
+		slots <- struct{}{}
+		if !mayGo || ctx.Err() != nil {
+			return false
+		}
+		work, err = t.step.Observe(ctx, t.host)
+	}
 	if err != nil {
 		return fail("", err)
 	}

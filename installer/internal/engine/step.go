@@ -28,6 +28,9 @@ type Change struct {
 	Apply func(ctx context.Context) error
 	// Sends lists the entries of the bundle that it reads, so that they can be checked before anything is changed.
 	Sends []string
+	// InTurn marks a change that disturbs a running cluster. Its step waits on that host until all earlier steps have
+	// ended everywhere, and this one on the hosts before it. After one such step has failed, no other is begun.
+	InTurn bool
 }
 
 // Work is what a step has left to do on a host, in order. Empty means nothing.
@@ -35,7 +38,15 @@ type Work []Change
 
 // Add appends a change.
 func (w *Work) Add(what string, apply func(context.Context) error, sends ...string) {
-	*w = append(*w, Change{what, apply, sends})
+	*w = append(*w, Change{What: what, Apply: apply, Sends: sends})
+}
+
+// InTurn marks all of the changes as InTurn, and returns them.
+func (w Work) InTurn() Work {
+	for i := range w {
+		w[i].InTurn = true
+	}
+	return w
 }
 
 // Apply does the work at once, outside a run.
@@ -50,7 +61,7 @@ func (w Work) Apply(ctx context.Context) error {
 
 // Do returns the work of one change.
 func Do(what string, apply func(context.Context) error, sends ...string) Work {
-	return Work{{what, apply, sends}}
+	return Work{{What: what, Apply: apply, Sends: sends}}
 }
 
 // Planned is the work of one step on one host.

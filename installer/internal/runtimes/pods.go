@@ -3,6 +3,7 @@ package runtimes
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,12 +22,16 @@ func (c Containers) ids(ctx context.Context, args ...string) ([]string, error) {
 	return strings.Fields(out.Text()), err
 }
 
-// named returns the containers with a name in their pod, the newest first.
-func (c Containers) named(ctx context.Context, name string, stoppedToo bool) ([]string, error) {
-	args := []string{Crictl, "ps", "--quiet", "--label", "io.kubernetes.container.name=" + name, "--label", "io.kubernetes.pod.namespace=kube-system"}
+// listing returns the command that lists the running system containers with a name in their pod, the newest first.
+func (c Containers) listing(name string) []string {
 	if c.Docker {
-		args = []string{"docker", "ps", "--quiet", "--filter", "label=io.kubernetes.container.name=" + name, "--filter", "label=io.kubernetes.pod.namespace=kube-system"}
+		return []string{"docker", "ps", "--filter", "label=io.kubernetes.container.name=" + name, "--filter", "label=io.kubernetes.pod.namespace=kube-system"}
 	}
+	return []string{Crictl, "ps", "--label", "io.kubernetes.container.name=" + name, "--label", "io.kubernetes.pod.namespace=kube-system"}
+}
+
+func (c Containers) named(ctx context.Context, name string, stoppedToo bool) ([]string, error) {
+	args := append(c.listing(name), "--quiet")
 	if stoppedToo {
 		args = append(args, "--all")
 	}
@@ -54,6 +59,49 @@ func (c Containers) Log(ctx context.Context, name string) []string {
 func (c Containers) Running(ctx context.Context, name string) bool {
 	ids, _ := c.named(ctx, name, false)
 	return len(ids) > 0
+}
+
+// Instance is one run of a system container.
+type Instance struct {
+	ID string
+	// Pod is its pod's UID, which for a static pod changes with the manifest.
+	Pod             string
+	Running, Exited bool
+}
+
+// Instances returns the system containers with this name, running or not, the newest first.
+func (c Containers) Instances(ctx context.Context, name string) (all []Instance, _ error) {
+	const podLabel = "io.kubernetes.pod.uid"
+	if c.Docker {
+		out, err := c.Run(ctx, host.Command{Timeout: time.Minute, Args: append(c.listing(name), "--all", "--format", `{{.ID}} {{.Label "`+podLabel+`"}} {{.Status}}`)})
+		for line := range strings.Lines(out.Text()) {
+			if f := strings.Fields(line); len(f) > 2 {
+				all = append(all, Instance{f[0], f[1], f[2] == "Up", f[2] == "Exited"})
+			}
+		}
+		return all, err
+	}
+	out, err := c.Run(ctx, host.Command{Timeout: time.Minute, Args: append(c.listing(name), "--all", "--output", "json"), Secret: true})
+	if err != nil {
+		return nil, err
+	}
+	var list struct {
+		Containers []struct {
+			ID, State string
+			Labels    map[string]string
+		}
+	}
+	err = json.Unmarshal(out.Stdout, &list)
+	for _, one := range list.Containers {
+		all = append(all, Instance{one.ID, one.Labels[podLabel], one.State == "CONTAINER_RUNNING", one.State == "CONTAINER_EXITED"})
+	}
+	return all, err
+}
+
+// Stop ends a container, by force after some seconds.
+func (c Containers) Stop(ctx context.Context, id string, seconds int) error {
+	_, err := c.Run(ctx, host.Command{Args: []string{c.program(), "stop", "-t", strconv.Itoa(seconds), id}})
+	return err
 }
 
 // Restart stops the system containers with this name, which the kubelet then starts again.
