@@ -90,6 +90,8 @@ func (r *run) connectAll(ctx context.Context) error {
 		defer mu.Unlock()
 		r.tell(host, text)
 	}}
+	var order []int
+	options.Depot, order = r.depot()
 	specs := r.Cluster.Spec.Hosts
 	hosts, errs := make([]*site.Host, len(specs)), make([]error, len(specs))
 	slots := make(chan struct{}, len(specs))
@@ -97,10 +99,10 @@ func (r *run) connectAll(ctx context.Context) error {
 		slots = make(chan struct{}, r.Parallel)
 	}
 	var wg sync.WaitGroup
-	for i := range specs {
+	for _, i := range order {
 		if spec := &specs[i]; len(spec.Roles) > 0 {
+			slots <- struct{}{}
 			wg.Go(func() {
-				slots <- struct{}{}
 				defer func() { <-slots }()
 				var conn *host.Conn
 				if conn, errs[i] = host.Connect(ctx, target(spec), options); errs[i] == nil {

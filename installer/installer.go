@@ -57,6 +57,8 @@ type InstallOptions struct {
 	Hardened bool
 	// SkipPush takes it that the registry has the images. SkipAddons leaves the addons out.
 	SkipPush, SkipAddons bool
+	// PrepareOnly stops when the hosts have their packages, programs and images, before etcd or a kubelet starts.
+	PrepareOnly bool
 }
 
 // Install brings the hosts to the cluster that the file describes.
@@ -71,6 +73,9 @@ func Install(ctx context.Context, o InstallOptions) error {
 	}
 	if err := r.decide(ctx, preflight.WholeCluster, o); err != nil {
 		return err
+	}
+	if o.PrepareOnly {
+		return r.prepare(ctx, o)
 	}
 	err = r.execute(ctx, func() (steps, error) { return installSteps(ctx, r, o) })
 	// A worker that failed leaves a cluster that works, and that the operator will want to look at.

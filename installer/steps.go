@@ -64,7 +64,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 	}, seeding, steps{
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
-		s.Step(step{Name: "runtime"}, without(running, inTurn...), runtimes.Observe(s)),
+		s.Step(step{Name: "runtime", After: depotFirewall(s)}, without(running, inTurn...), runtimes.Observe(s)),
 		s.Step(step{Name: "runtime-in-turn", Serial: true}, inTurn, runtimes.Observe(s)),
 		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Programs), netsetup.ServiceRoute(s))),
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),

@@ -125,8 +125,12 @@ func (c *Cluster) Host(name string) *Host {
 // HostsWithRole returns a group's hosts in the order in which the group lists them.
 func (c *Cluster) HostsWithRole(role Role) []*Host {
 	var hosts []*Host
+	byName := make(map[string]*Host, len(c.Spec.Hosts))
+	for i := range slices.Backward(c.Spec.Hosts) { // Of two with one name, the first counts, as in Host.
+		byName[strings.ToLower(c.Spec.Hosts[i].Name)] = &c.Spec.Hosts[i]
+	}
 	for _, name := range c.Spec.RoleGroups[role] {
-		if h := c.Host(name); h != nil {
+		if h := byName[strings.ToLower(name)]; h != nil {
 			hosts = append(hosts, h)
 		}
 	}

@@ -78,9 +78,6 @@ func (iso *ISO) Lacks(wants []Want) ([]Want, error) {
 	}), nil
 }
 
-// Metadata returns the stream that [System.Simulate] takes: the index, without any package.
-func (iso *ISO) Metadata() io.ReadCloser { return iso.Payload(Transaction{}) }
-
 // Payload returns the stream that [System.Install] takes: the index, and the packages that the transaction names.
 func (iso *ISO) Payload(t Transaction) io.ReadCloser {
 	paths := slices.Clone(iso.index.files)

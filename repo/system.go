@@ -144,7 +144,7 @@ func (s System) Missing(ctx context.Context, wants []Want) ([]Want, error) {
 	}), nil
 }
 
-// Simulate returns what Install would do about the wants that are missing, given the stream of [ISO.Metadata].
+// Simulate returns what Install would do about the wants that are missing, given the [ISO.Payload] of an empty transaction.
 // It writes only to a temporary folder. The error is fault.Unmet if a want that is not optional cannot be met.
 func (s System) Simulate(ctx context.Context, wants []Want, metadata io.Reader) (Transaction, error) {
 	m, w, err := s.open(ctx, metadata)

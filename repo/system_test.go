@@ -90,7 +90,7 @@ func snapshot(t *testing.T, root string) map[string]string {
 func simulate(t *testing.T, s System, iso *ISO, names ...string) (Transaction, error) {
 	t.Helper()
 	before := snapshot(t, s.Root)
-	metadata := iso.Metadata()
+	metadata := iso.Payload(Transaction{})
 	defer metadata.Close()
 	tx, err := s.Simulate(t.Context(), wanting(names...), metadata)
 	if after := snapshot(t, s.Root); !maps.Equal(before, after) {

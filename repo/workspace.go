@@ -31,7 +31,7 @@ type workspace struct {
 	inUse    bool
 }
 
-// open makes a workspace from the stream of an ISO's Metadata or Payload.
+// open makes a workspace from the stream of an ISO's Payload.
 func (s System) open(ctx context.Context, stream io.Reader) (manager, *workspace, error) {
 	m, facts, err := s.manager(ctx)
 	if err != nil {
@@ -51,7 +51,10 @@ func (s System) open(ctx context.Context, stream io.Reader) (manager, *workspace
 	if w.dir, err = os.MkdirTemp(s.path("var/tmp"), workspacePattern); err != nil {
 		return nil, nil, err
 	}
-	if err = w.load(stream); err == nil && w.family != facts.Family {
+	if err = w.load(stream); err == nil { // A stream's hash is checked at its very end, which the tar reader need not reach.
+		_, err = io.Copy(io.Discard, stream)
+	}
+	if err == nil && w.family != facts.Family {
 		err = fault.Unmet.Errorf("the ISO has %s packages, but %s takes %s packages", w.family, facts.OS, facts.Family)
 	}
 	if err != nil {

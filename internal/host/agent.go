@@ -73,11 +73,12 @@ type agent struct {
 	link    *link
 	cancels sync.Map // stream id → context.CancelFunc
 	lock    atomic.Pointer[runLock]
+	shelf   shelf
 }
 
 func newAgent(procs []Procedure) (*agent, error) {
 	a := &agent{procs: map[string]Procedure{}}
-	for _, p := range append([]Procedure{runProc, lockProc}, procs...) {
+	for _, p := range append([]Procedure{runProc, lockProc, holdProc, holdSelfProc, dropProc}, procs...) {
 		if known, ok := a.procs[p.Name()]; ok && known != p {
 			return nil, fmt.Errorf("two procedures are named %q", p.Name())
 		}
@@ -116,6 +117,7 @@ func (a *agent) serve(ctx context.Context, l *link) {
 	case <-stopped:
 	case <-time.After(stopGrace):
 	}
+	a.shelf.close()
 	a.lock.Load().release()
 }
 
@@ -156,6 +158,17 @@ func (a *agent) invoke(ctx context.Context, req request, stream io.Reader) (res 
 	var body io.Reader = strings.NewReader("")
 	if req.HasBody {
 		body = &bodyReader{r: stream}
+	} else if req.Fetch != nil {
+		fetched := req.Fetch.fetch(ctx)
+		if fetched.failure != nil {
+			return result{Missed: fetched.failure.Error()}
+		}
+		defer func() {
+			if fetched.failure != nil {
+				res.Missed = fetched.failure.Error()
+			}
+		}()
+		body = fetched
 	}
 	value, err := proc.invoke(ctx, req.Argument, body)
 	if err == nil {

@@ -1,4 +1,4 @@
-# Runs as root, and starts the agent, with nothing but coreutils or busybox.
+# Runs as root, and starts the agent, needing nothing but coreutils or busybox.
 # bootstrap.go sets $kept and $places, and reads each line that starts with "kkbundle:".
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 LC_ALL=C
@@ -33,6 +33,13 @@ unfit() {
 	fi
 }
 
+# fetch asks the depot at $1 and $2 for the agent. bash is the one client that nearly every host has, and it knows no proxy.
+fetch() {
+	timeout 2 bash --norc -c ': <>"/dev/tcp/$0/$1"' "$1" "$2" &&
+		timeout 60 bash --norc -c 'exec 3<>"/dev/tcp/$0/$1" && echo "$2" >&3 && head -c "$3" <&3' "$1" "$2" "$sum" "$size" >"$dir/kkbundle" &&
+		matches "$dir/kkbundle"
+}
+
 say system "$(uname -sm)"
 read -r size sum || exit
 if [ -x "$kept" ] && matches "$kept"; then
@@ -57,13 +64,22 @@ if [ -z "$dir" ]; then
 	exit 1
 fi
 
-# Nothing follows the upload until the agent has spoken, so head cannot read too far.
+KKBUNDLE_AGENT_DIR=$dir
+export KKBUNDLE_AGENT_DIR
 say send "$dir"
+read -r address port || exit
+if [ -n "$address" ]; then
+	if fetch "$address" "$port" </dev/null 2>/dev/null; then
+		say fetched
+		start "$dir/kkbundle"
+	fi
+	say missed
+fi
+
+# Nothing follows the upload until the agent has spoken, so head cannot read too far.
 head -c "$size" >"$dir/kkbundle" || exit
 if ! matches "$dir/kkbundle"; then
 	say damaged
 	exit 1
 fi
-KKBUNDLE_AGENT_DIR=$dir
-export KKBUNDLE_AGENT_DIR
 start "$dir/kkbundle"

@@ -48,6 +48,8 @@ type bootstrap struct {
 	layout  *layout
 	clock   *watchdog
 	shell   *shell
+
+	agentSHA256 string
 }
 
 func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, error) {
@@ -164,6 +166,10 @@ func (b *bootstrap) launch() (string, error) {
 	case markKept:
 		b.options.logf(b.route.Name, "starting the agent at %s", b.layout.kept)
 	case markSend:
+		if b.fetch(agent) {
+			b.options.logf(b.route.Name, "fetched the %s agent from %s to %s", arch, b.options.Depot.name, m.rest)
+			break
+		}
 		b.options.logf(b.route.Name, "uploading the %s agent to %s", arch, m.rest)
 		if err := b.upload(agent); err != nil {
 			return "", err
@@ -181,7 +187,31 @@ func (b *bootstrap) launch() (string, error) {
 		return "", failure(AgentNotStarted, "run the kkbundle that the bundle holds", "the agent is kkbundle %s, and this is %s", m.rest, release())
 	}
 	b.shell.said.reset()
+	b.agentSHA256 = agent.SHA256
 	return arch, nil
+}
+
+// fetch tells the shell where the depot has the agent, or that it has not, and reports whether the shell got it.
+func (b *bootstrap) fetch(agent Agent) bool {
+	d := b.options.Depot
+	if d == nil || d.name == b.route.Name || !d.expectOften(agent) {
+		b.shell.send("")
+		return false
+	}
+	fetched, _ := offClock(b.clock, func() (bool, error) { // Why it was not fetched shows with the files that follow.
+		from, err := d.offer(b.clock, agent)
+		if err != nil {
+			b.shell.send("")
+			return false, err
+		}
+		d.slots <- struct{}{}
+		defer func() { <-d.slots }()
+		b.shell.send(fmt.Sprint(from.Address.Addr(), " ", from.Address.Port()))
+		ctx, cancel := context.WithTimeout(b.clock, shellFetchLimit)
+		defer cancel()
+		return b.shell.next(ctx).word == markFetched, nil
+	})
+	return fetched
 }
 
 // upload returns the errors of the source. Those of the host show in its next marker.
@@ -236,7 +266,8 @@ func (b *bootstrap) notStarted(m marker) error {
 // conn hands the session over to a link.
 func (b *bootstrap) conn(arch string) *Conn {
 	s := b.shell
-	c := &Conn{name: b.route.Name, arch: arch, log: b.options.Log, lockDir: b.layout.lockDir}
+	c := &Conn{name: b.route.Name, arch: arch, log: b.options.Log, lockDir: b.layout.lockDir, agentSHA256: b.agentSHA256}
+	c.supply.depot = b.options.Depot
 	c.link = newLink(join(s.stdout, s.stdin, func() {}), operatorSide, silenceLimit)
 	awaitEnd := func(limit time.Duration) {
 		if !c.link.silent.Load() {

@@ -26,6 +26,9 @@ type Conn struct {
 	link    *link
 	log     func(host, text string)
 	lockDir string
+	// agentSHA256 is the hash of the program that was started as the agent.
+	agentSHA256 string
+	supply      supply
 
 	// release ends the link and whatever carries it. It runs once.
 	release func()

@@ -14,7 +14,8 @@ import (
 
 // Connect logs in to a host, becomes root and starts the agent. The connection
 // outlives ctx, until Close. The error is ctx's, one from Options.Agent, or else a *ConnectError.
-func Connect(ctx context.Context, t Target, o *Options) (*Conn, error) {
+func Connect(ctx context.Context, t Target, o *Options) (conn *Conn, _ error) {
+	defer func() { o.Depot.connected(t.Name, conn) }()
 	r, err := o.resolve(t, nil, 0)
 	if err != nil {
 		return nil, err
@@ -22,7 +23,6 @@ func Connect(ctx context.Context, t Target, o *Options) (*Conn, error) {
 	o.logf(t.Name, "connecting to %s", r)
 	c, err := o.logIn(ctx, r)
 	if err == nil {
-		var conn *Conn
 		if conn, err = o.startAgent(ctx, r, c); err == nil {
 			return conn, nil
 		}

@@ -42,18 +42,24 @@ func (p *Proc[Req, Resp]) Call(ctx context.Context, conn *Conn, req Req) (Resp, 
 // function's read fails too, and Send returns the reader's own error. Send only
 // succeeds if the whole body was read cleanly, even where the function stopped early.
 func (p *Proc[Req, Resp]) Send(ctx context.Context, conn *Conn, req Req, body io.Reader) (Resp, error) {
+	resp, _, err := p.exchange(ctx, conn, req, body, nil)
+	return resp, err
+}
+
+// exchange makes the call with a body, a parcel for the agent to fetch as the body, or neither.
+func (p *Proc[Req, Resp]) exchange(ctx context.Context, conn *Conn, req Req, body io.Reader, from *parcel) (Resp, result, error) {
 	var resp Resp
 	argument, err := json.Marshal(req)
 	if err != nil {
-		return resp, fmt.Errorf("encoding the request of %s: %w", p.name, err)
+		return resp, result{}, fmt.Errorf("encoding the request of %s: %w", p.name, err)
 	}
-	res, err := conn.call(ctx, request{Op: opCall, Proc: p.name, Argument: argument}, body)
+	res, err := conn.call(ctx, request{Op: opCall, Proc: p.name, Argument: argument, Fetch: from}, body)
 	if res.Value != nil {
 		if decodeErr := json.Unmarshal(res.Value, &resp); decodeErr != nil && err == nil {
 			err = fmt.Errorf("decoding the response of %s: %w", p.name, decodeErr)
 		}
 	}
-	return resp, err
+	return resp, res, err
 }
 
 func (p *Proc[Req, Resp]) invoke(ctx context.Context, argument json.RawMessage, body io.Reader) (json.RawMessage, error) {

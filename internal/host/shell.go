@@ -32,6 +32,7 @@ const (
 	markKept     = "kept"
 	markNoRoom   = "no-room"
 	markSend     = "send"
+	markFetched  = "fetched"
 	markDamaged  = "damaged"
 	markPassword = "password" // sudo's prompt
 	markAgent    = "agent"    // the agent's greeting

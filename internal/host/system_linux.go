@@ -39,7 +39,16 @@ func memoryFile() (*os.File, error) {
 		return os.NewFile(uintptr(fd), "memory"), nil
 	}
 	// Kernels before 3.17 may lack memfd_create.
-	f, err := os.CreateTemp("/dev/shm", "kkbundle-")
+	return namelessFile("/dev/shm")
+}
+
+// namelessFile returns a file that has no name in dir, and so is gone when it is closed.
+func namelessFile(dir string) (*os.File, error) {
+	if f, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600); err == nil {
+		return f, nil
+	}
+	// Some file systems lack O_TMPFILE.
+	f, err := os.CreateTemp(dir, "kkbundle-")
 	if err == nil {
 		_ = os.Remove(f.Name())
 	}

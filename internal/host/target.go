@@ -2,7 +2,6 @@ package host
 
 import (
 	"fmt"
-	"io"
 	"sync"
 	"time"
 )
@@ -35,12 +34,7 @@ type Target struct {
 }
 
 // An Agent is a static Linux build of this release of kkbundle.
-type Agent struct {
-	Size int64
-	// SHA256 is in hexadecimal.
-	SHA256 string
-	Open   func() (io.ReadCloser, error)
-}
+type Agent = Content
 
 // Options are what the connections of one run share. Use the same *Options for
 // every host, so that each question is asked once.
@@ -51,6 +45,8 @@ type Options struct {
 	SSHConfig string
 	// Agent supplies the agent for an architecture, spelled as Go does.
 	Agent func(arch string) (Agent, error)
+	// Depot, if set, spares the operator's link.
+	Depot *Depot
 	// Prompt asks for a secret without echoing it, one question at a time.
 	// Leave it nil when there is nobody to ask.
 	Prompt func(question string) (string, error)

@@ -9,7 +9,7 @@ import (
 )
 
 // protocol changes whenever the frames below do.
-const protocol = 1
+const protocol = 2
 
 // A stream carries frames: a kind, a 32-bit length and a payload. The operator
 // sends a request and perhaps a body; the agent sends log entries and notes,
@@ -51,6 +51,8 @@ type request struct {
 	Proc     string          `json:",omitempty"`
 	Argument json.RawMessage `json:",omitempty"`
 	HasBody  bool            `json:",omitempty"`
+	// Fetch, in place of HasBody, has the agent fetch the body.
+	Fetch *parcel `json:",omitempty"`
 
 	Network string `json:",omitempty"`
 	Address string `json:",omitempty"`
@@ -61,6 +63,8 @@ type request struct {
 type result struct {
 	Value json.RawMessage `json:",omitempty"`
 	Error *wireError      `json:",omitempty"`
+	// Missed is why the body could not be fetched.
+	Missed string `json:",omitempty"`
 }
 
 func putHeader(frame []byte, kind frameKind, size int) {

@@ -16,7 +16,11 @@ import (
 )
 
 // question names the things to look at on a host.
-type question struct{ Dirs, Archives, Yielding, Files, Units []string }
+type question struct {
+	Dirs, Archives, Yielding, Files, Units []string
+	// Unread are those of Files whose content does not matter.
+	Unread []string
+}
 
 // sight is the answer to a question.
 type sight struct {
@@ -56,7 +60,7 @@ func (k keeper) look(ctx context.Context, q question, _ io.Reader) (sight, error
 		}
 	}
 	for _, path := range q.Files {
-		file, err := lookAtFile(path)
+		file, err := lookAtFile(path, !slices.Contains(q.Unread, path))
 		if err != nil {
 			return s, err
 		}
@@ -75,14 +79,14 @@ func intact(a state.Archive, yielding bool) bool {
 		if yielding && exists(path) {
 			continue
 		}
-		if file, err := lookAtFile(path); err != nil || file.SHA256 != sum || file.Mode != programMode {
+		if file, err := lookAtFile(path, true); err != nil || file.SHA256 != sum || file.Mode != programMode {
 			return false
 		}
 	}
 	return true
 }
 
-func lookAtFile(path string) (seenFile, error) {
+func lookAtFile(path string, read bool) (seenFile, error) {
 	var seen seenFile
 	seen.Link, _ = os.Readlink(path)
 	f, err := os.Open(path)
@@ -98,7 +102,7 @@ func lookAtFile(path string) (seenFile, error) {
 		return seen, err
 	}
 	seen.Exists, seen.Mode = true, info.Mode().Perm()
-	if info.Mode().IsRegular() {
+	if read && info.Mode().IsRegular() {
 		hash := sha256.New()
 		_, err = io.Copy(hash, f)
 		seen.SHA256 = hex.EncodeToString(hash.Sum(nil))

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
@@ -61,9 +60,11 @@ func (s Set) question() (q question) {
 		}
 	}
 	for _, f := range s.Files {
-		q.Files = append(q.Files, f.Path)
+		if q.Files = append(q.Files, f.Path); f.Link != "" {
+			q.Unread = append(q.Unread, f.Path)
+		}
 	}
-	q.Files = append(q.Files, s.Absent...)
+	q.Files, q.Unread = append(q.Files, s.Absent...), append(q.Unread, s.Absent...)
 	for _, u := range s.Units {
 		q.Units = append(q.Units, u.Name)
 	}
@@ -99,11 +100,10 @@ func (p *planner) archive(a Archive) {
 	}
 	p.touched = append(p.touched, a.Restart...)
 	req := unpackRequest{Part: p.part, Key: a.Key, SHA256: a.Source.SHA256, Into: a.Into, Only: a.Only, Restart: a.Restart}
+	p.conn.Expect(a.Source.content())
 	p.work.Add(fmt.Sprintf("install %s in %s", a.Source.Name, a.Into), func(ctx context.Context) error {
-		return send(a.Source, func(body io.Reader) error {
-			_, err := unpackProc.Send(ctx, p.conn, req, body)
-			return err
-		})
+		_, err := unpackProc.SendContent(ctx, p.conn, req, a.Source.content())
+		return err
 	}, a.Source.Entries...)
 }
 
@@ -119,16 +119,15 @@ func (p *planner) file(f File) {
 	var sends []string
 	if f.Source != nil {
 		sends, req.From = f.Source.Entries, f.Source.OnHost
+		p.conn.Expect(f.Source.content())
 	}
-	p.work.Add(describe(f, have), func(ctx context.Context) error {
-		put := func(body io.Reader) error {
-			_, err := putProc.Send(ctx, p.conn, req, body)
-			return err
-		}
+	p.work.Add(describe(f, have), func(ctx context.Context) (err error) {
 		if f.Source != nil && req.From == "" {
-			return send(f.Source, put)
+			_, err = putProc.SendContent(ctx, p.conn, req, f.Source.content())
+		} else {
+			_, err = putProc.Send(ctx, p.conn, req, bytes.NewReader(f.Content))
 		}
-		return put(bytes.NewReader(f.Content))
+		return err
 	}, sends...)
 }
 
@@ -149,15 +148,6 @@ func describe(f File, have seenFile) string {
 		what += " (the old file is kept in " + state.OnHost.Backups() + ")"
 	}
 	return what
-}
-
-func send(source *Source, to func(io.Reader) error) error {
-	body, err := source.Open()
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	return to(body)
 }
 
 func (p *planner) unit(u Unit) {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
 )
 
 // Set describes how part of a host should be. It is applied in the order of its fields.
@@ -71,8 +72,14 @@ type Source struct {
 	Entries []string
 	SHA256  string
 	Open    func() (io.ReadCloser, error)
+	// Size is set for content that is no secret, which hosts may then fetch from one another.
+	Size int64
 	// OnHost, in place of Open, is a file that the host has already.
 	OnHost string
+}
+
+func (s *Source) content() host.Content {
+	return host.Content{Size: s.Size, SHA256: s.SHA256, Open: s.Open}
 }
 
 // Archive is a tar.gz of programs.

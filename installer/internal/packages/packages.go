@@ -3,6 +3,8 @@ package packages
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"slices"
@@ -54,14 +56,15 @@ func Missing(ctx context.Context, s *site.Site, h *site.Host) ([]repo.Want, erro
 
 // Observe returns the observer of a host's packages.
 func Observe(s *site.Site) site.Observer {
-	i := &installer{Site: s, isos: map[string]*repo.ISO{}}
+	i := &installer{Site: s, isos: map[string]*repo.ISO{}, payloads: map[payloadKey]host.Content{}}
 	return i.observe
 }
 
 type installer struct {
 	*site.Site
-	mu   sync.Mutex
-	isos map[string]*repo.ISO
+	mu       sync.Mutex
+	isos     map[string]*repo.ISO
+	payloads map[payloadKey]host.Content
 	// simulated keeps each host's transaction from the plan. Installing simulates once more, on the host.
 	simulated sync.Map
 }
@@ -91,12 +94,39 @@ func (i *installer) observe(ctx context.Context, h *site.Host) (engine.Work, err
 	if err != nil || transaction.Empty() {
 		return nil, err
 	}
+	payload, err := i.payload(iso, transaction)
+	if err != nil {
+		return nil, err
+	}
+	h.Conn.Expect(payload)
 	return engine.Do(fmt.Sprintf("%s (from %s)", transaction, choice), func(ctx context.Context) error {
-		payload := iso.Payload(transaction)
-		defer payload.Close()
-		_, err := installProc.Send(ctx, h.Conn, transaction, payload)
+		_, err := installProc.SendContent(ctx, h.Conn, transaction, payload)
 		return err
 	}), nil
+}
+
+// payload returns an ISO's index with the packages of a transaction. Hosts that are alike get the same one.
+func (i *installer) payload(iso *repo.ISO, t repo.Transaction) (host.Content, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	key := payloadKey{iso, string(site.JSON(t))}
+	content, known := i.payloads[key]
+	if known {
+		return content, nil
+	}
+	stream, sum := iso.Payload(t), sha256.New()
+	defer stream.Close()
+	size, err := io.Copy(sum, stream)
+	if err != nil {
+		return content, err
+	}
+	i.payloads[key] = host.Content{Size: size, SHA256: hex.EncodeToString(sum.Sum(nil)), Open: func() (io.ReadCloser, error) { return iso.Payload(t), nil }}
+	return i.payloads[key], nil
+}
+
+type payloadKey struct {
+	iso         *repo.ISO
+	transaction string
 }
 
 // withoutISO returns the error for a host that has no ISO, or nil if it can do without.
@@ -123,9 +153,12 @@ func (i *installer) simulate(ctx context.Context, h *site.Host, iso *repo.ISO, m
 		transaction, _ := known.(repo.Transaction)
 		return transaction, nil
 	}
-	metadata := iso.Metadata()
-	defer metadata.Close()
-	transaction, err := simulateProc.Send(ctx, h.Conn, missing, metadata)
+	metadata, err := i.payload(iso, repo.Transaction{})
+	if err != nil {
+		return repo.Transaction{}, err
+	}
+	h.Conn.ExpectOften(metadata)
+	transaction, err := simulateProc.SendContent(ctx, h.Conn, missing, metadata)
 	if err == nil {
 		i.simulated.Store(key, transaction)
 	}

@@ -9,6 +9,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/ports"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
 )
@@ -38,8 +39,11 @@ type opening struct {
 
 func clusterAccess(s *site.Site, h *site.Host) access {
 	list := ports.Of(s, h)
+	all := []manifest.Role{manifest.RoleControlPlane, manifest.RoleWorker, manifest.RoleEtcd, manifest.RoleRegistry}
+	if h.Spec == site.Depot(s.Cluster) { // Preflight does not insist on this one, as files can come another way.
+		list = append(list, ports.Port{Protocol: "tcp", Number: host.DepotPort, From: all})
+	}
 	if slices.ContainsFunc(s.Spec.System.NTPServers, func(server string) bool { return strings.EqualFold(server, h.Name) || server == h.IP().String() }) {
-		all := []manifest.Role{manifest.RoleControlPlane, manifest.RoleWorker, manifest.RoleEtcd, manifest.RoleRegistry}
 		list = append(list, ports.Port{Protocol: "udp", Number: 123, From: all})
 	}
 	if h.Spec.IsNode() { // Monitoring on any node's own network reads the kubelets.

@@ -1,0 +1,31 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// prepare does the part of an install that can be done ahead of time.
+func (r *run) prepare(ctx context.Context, o InstallOptions) error {
+	err := r.execute(ctx, func() (steps, error) {
+		all, err := installSteps(ctx, r, o)
+		return preparation(all), err
+	})
+	if err == nil && r.proceeded {
+		fmt.Fprintf(r.out, "prepared %s: the same command without --prepare-only does the rest\n", count(len(r.site.Hosts), "host"))
+	}
+	return err
+}
+
+// preparation returns those of an install's steps that start neither etcd nor a kubelet, and so leave its decisions open.
+func preparation(all steps) steps {
+	list := all[:slices.IndexFunc(all, func(s step) bool { return s.Name == "pull" })+1]
+	for i := range list {
+		if strings.HasPrefix(list[i].Name, "etcd") {
+			list[i].Hosts = nil
+		}
+	}
+	return list
+}

@@ -1,0 +1,193 @@
+package host
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"kkbundle.dev/kkbundle/internal/diskspace"
+)
+
+// A depot's protocol is one that a shell can speak: the client sends a SHA-256 in
+// hexadecimal and a newline, and receives that content, or nothing.
+const (
+	depotDir = "/var/tmp"
+	// depotReserve is the room that a depot leaves on its disk.
+	depotReserve = 2 << 30
+	// dialLimit is short, since a firewall may drop the attempt and there is another way.
+	dialLimit = 2 * time.Second
+	// stride is how much must move within silenceLimit.
+	stride = 1 << 20
+)
+
+// A parcel says where content can be fetched.
+type parcel struct {
+	Address netip.AddrPort
+	SHA256  string
+	Size    int64
+}
+
+// A shelf is the agent's side of a depot. Its files have no names, so they vanish with the agent however it ends.
+type shelf struct {
+	mu       sync.Mutex
+	listener net.Listener
+	files    map[string]*os.File
+}
+
+var (
+	holdProc = NewProc("host.hold", func(ctx context.Context, p parcel, body io.Reader) (parcel, error) {
+		if err := diskspace.Require(depotDir, p.Size+depotReserve); err != nil {
+			return p, err
+		}
+		f, err := namelessFile(depotDir)
+		if err != nil {
+			return p, err
+		}
+		if _, err := io.Copy(f, body); err != nil {
+			return p, errors.Join(err, f.Close())
+		}
+		return callOf(ctx).agent.shelf.add(ctx, p, f)
+	})
+	holdSelfProc = NewProc("host.hold-self", func(ctx context.Context, p parcel, _ io.Reader) (parcel, error) {
+		f, err := os.Open("/proc/self/exe")
+		if err != nil {
+			return p, err
+		}
+		if info, err := f.Stat(); err != nil || info.Size() != p.Size {
+			return p, errors.Join(errors.New("the agent was started through another program"), f.Close())
+		}
+		return callOf(ctx).agent.shelf.add(ctx, p, f)
+	})
+	dropProc = NewProc("host.drop", func(ctx context.Context, sum string, _ io.Reader) (struct{}, error) {
+		s := &callOf(ctx).agent.shelf
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		f := s.files[sum]
+		delete(s.files, sum)
+		return struct{}{}, f.Close()
+	})
+)
+
+// add takes f over, and returns p with the port at which it is served.
+func (s *shelf) add(ctx context.Context, p parcel, f *os.File) (parcel, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listener == nil {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Address.String())
+		if err != nil {
+			listener, err = new(net.ListenConfig).Listen(ctx, "tcp", netip.AddrPortFrom(p.Address.Addr(), 0).String())
+		}
+		if err != nil {
+			return p, errors.Join(err, f.Close())
+		}
+		s.listener, s.files = listener, map[string]*os.File{}
+		go s.accept(listener)
+	}
+	s.files[p.SHA256] = f
+	var err error
+	p.Address, err = netip.ParseAddrPort(s.listener.Addr().String())
+	return p, err
+}
+
+func (s *shelf) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // Descriptors have run out, until some fetches end.
+			time.Sleep(pulse)
+			continue
+		}
+		go s.serve(conn)
+	}
+}
+
+func (s *shelf) serve(conn net.Conn) {
+	defer conn.Close()
+	line := make([]byte, 2*sha256.Size+1)
+	_ = conn.SetDeadline(time.Now().Add(silenceLimit))
+	if _, err := io.ReadFull(conn, line); err != nil {
+		return
+	}
+	f, err := s.open(string(line[:2*sha256.Size]))
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	for err == nil {
+		_ = conn.SetDeadline(time.Now().Add(silenceLimit))
+		_, err = io.CopyN(conn, f, stride)
+	}
+}
+
+// open opens a file again. With an offset of its own, the kernel can send it without a copy.
+func (s *shelf) open(sum string) (*os.File, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.files[sum] == nil {
+		return nil, os.ErrNotExist
+	}
+	return os.Open(fmt.Sprint("/proc/self/fd/", s.files[sum].Fd()))
+}
+
+func (s *shelf) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listener != nil {
+		_ = s.listener.Close()
+	}
+	for _, f := range s.files {
+		_ = f.Close()
+	}
+}
+
+// A fetch reads a parcel. It fails in place of returning the last bytes of one with another hash.
+type fetch struct {
+	parcel
+	conn net.Conn
+	left int64
+	sum  hash.Hash
+	// failure is why the parcel could not be had.
+	failure error
+}
+
+func (p parcel) fetch(ctx context.Context) *fetch {
+	f := &fetch{parcel: p, left: p.Size, sum: sha256.New()}
+	if f.conn, f.failure = (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", p.Address.String()); f.failure == nil {
+		context.AfterFunc(ctx, func() { _ = f.conn.Close() }) // A call's context ends with the call.
+		_, f.failure = io.WriteString(f.conn, p.SHA256+"\n")
+	}
+	return f
+}
+
+func (f *fetch) Read(p []byte) (int, error) {
+	if f.failure != nil {
+		return 0, errBodyCut
+	}
+	if f.left == 0 {
+		return 0, io.EOF
+	}
+	_ = f.conn.SetReadDeadline(time.Now().Add(silenceLimit))
+	n, err := f.conn.Read(p[:min(int64(len(p)), f.left)])
+	f.sum.Write(p[:n])
+	if f.left -= int64(n); f.left > 0 && err != nil {
+		f.failure = fmt.Errorf("%s stopped sending with %d of %d bytes left: %w", f.Address, f.left, f.Size, err)
+	} else if f.left == 0 {
+		if got := hex.EncodeToString(f.sum.Sum(nil)); got != f.SHA256 {
+			f.failure = fmt.Errorf("%s sent content with SHA-256 %s instead of %s", f.Address, got, f.SHA256)
+		}
+	}
+	if f.failure != nil {
+		return 0, errBodyCut
+	}
+	return n, nil
+}
