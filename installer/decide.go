@@ -8,6 +8,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
@@ -28,8 +29,12 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 		s.Record.Settled = false
 	}
 	r.chooseLead(ctx)
+	recordedCopies := s.Record.RegistryHosts
 	if err := r.placeRegistry(); err != nil {
 		return err
+	}
+	if scope == preflight.WholeCluster || r.name == initRegistry {
+		registrysvc.Spread(s, recordedCopies)
 	}
 	var recorded *needs.Decisions
 	if s.Record.Settled {
@@ -141,21 +146,17 @@ func (r *run) placeRegistry() (err error) {
 	for _, warning := range s.Registry.Destination.Warnings {
 		s.Notef("%s", warning)
 	}
-	s.Registry.Hosts = s.With(manifest.RoleRegistry)
 	switch {
 	case registry.IsEmbedded(r.Cluster):
 		s.Registry.Kind = site.Embedded
-		if len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) == 0 {
-			s.Registry.Hosts = slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return h.Name != s.Record.Founder })
-			if len(s.Registry.Hosts) == 0 && len(r.unreached) == 0 {
-				r.refuse("decisions", fmt.Errorf("%s runs the registry, and is no longer a control plane in this file", s.Record.Founder),
-					"put it back, or give the registry role to the hosts that are to take over")
-			}
-		}
 	case len(r.Cluster.HostsWithRole(manifest.RoleRegistry)) > 0:
 		s.Registry.Kind = site.Harbor
 	default:
 		s.Registry.Kind = site.Existing
 	}
+	registrysvc.Locate(s)
 	return nil
 }
+
+// initRegistry is the one operation short of a whole install that may place copies of the registry.
+const initRegistry = "init registry"

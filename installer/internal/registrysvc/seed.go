@@ -10,6 +10,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -66,6 +67,9 @@ func (r *Service) Seed(ctx context.Context, h *site.Host) (engine.Work, error) {
 	what := fmt.Sprintf("push %d of the bundle's %d images to %s", len(missing), len(r.Bundle.Index().Images), destination.Registry)
 	return engine.Do(what, func(ctx context.Context) error {
 		_, err := registry.Push(ctx, r.Bundle, destination, registry.PushOptions{Only: missing, PublicProjects: r.Registry.Kind == site.Harbor})
+		if err == nil && r.Registry.Kind != site.Existing {
+			return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{filled: "yes"}})
+		}
 		if r.Registry.Kind == site.Embedded {
 			return converge.ExplainUnit(ctx, h.Conn, Unit, err)
 		}

@@ -22,6 +22,7 @@ const (
 	CertDir        = "/etc/ssl/registry/ssl"
 	CAFile         = CertDir + "/ca.pem"
 	caKeyFile      = CertDir + "/ca-key.pem"
+	unitFile       = site.UnitDir + "/" + Unit
 	configFile     = "/etc/kubekey/registry/config.yaml"
 	credentialFile = "/etc/kubekey/registry/credential" //nolint:gosec // A path, not a secret.
 )
@@ -109,7 +110,7 @@ func (r *Service) Embedded(ctx context.Context, h *site.Host) (converge.Set, err
 		Dirs: []converge.Dir{{Path: config.DataDir, Only: []string{"docker"}, Precious: true}},
 		Files: append(files,
 			converge.File{Path: configFile, Content: site.JSON(config), Mode: 0o600, Restart: []string{Unit}},
-			converge.File{Path: site.UnitDir + "/" + Unit, Content: unitText, Restart: []string{Unit}}),
+			converge.File{Path: unitFile, Content: unitText, Restart: []string{Unit}}),
 		Units: []converge.Unit{{Name: Unit}},
 	}, err
 }

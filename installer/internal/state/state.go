@@ -39,6 +39,8 @@ type Cluster struct {
 	Founder string `json:"founder,omitempty"`
 	// EtcdFounders are the hosts that started kkbundle's own etcd. Any other joins it later.
 	EtcdFounders []string `json:"etcdFounders,omitempty"`
+	// RegistryHosts each run a copy of the registry, oldest first.
+	RegistryHosts []string `json:"registryHosts,omitempty"`
 	// Settled is unset while only the registry or packages were installed, and then so is all below.
 	Settled   bool            `json:"settled,omitempty"`
 	Decisions needs.Decisions `json:"decisions,omitzero"`

@@ -27,12 +27,9 @@ var (
 
 // registries needs the registry's CA and credential to have been loaded.
 func registries(ctx context.Context, s *site.Site) []Registry {
-	names := namesOf(s.Cluster.HostsWithRole(manifest.RoleRegistry))
-	switch {
-	case s.Registry.Kind == site.Existing:
+	names := s.Record.RegistryHosts
+	if s.Registry.Kind == site.Existing {
 		names = site.Names(append(s.Nodes(), s.Hosts...))[:1]
-	case len(names) == 0:
-		names = []string{s.Record.Founder}
 	}
 	return each(ctx, names, func(ctx context.Context, name string) Registry {
 		err := errUnreached
