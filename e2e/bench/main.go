@@ -32,6 +32,8 @@ var rows = []row{
 	{"push", push},
 	{"growth", growth},
 	{"huge", hugeEntry},
+	{"install", install},
+	{"hosts", manyHosts},
 }
 
 // bench is one run of the program.
@@ -41,6 +43,7 @@ type bench struct {
 	// dir is for all that the rows write. It is removed at the end.
 	dir      string
 	runs     int
+	hosts    int
 	log      io.Writer
 	programs *upstream.Cache
 	results  []result
@@ -64,6 +67,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 	flags.SetOutput(log)
 	flags.StringVar(&b.kkbundle, "kkbundle", "bin/kkbundle", "the `program` to measure")
 	flags.IntVar(&b.runs, "runs", 3, "take the median of this many runs")
+	flags.IntVar(&b.hosts, "hosts", 100, "prepare this many lab hosts in the row \"hosts\"")
 	parent := flags.String("dir", "/var/tmp", "a `folder` on the disk to measure")
 	if err := flags.Parse(args); err != nil {
 		return err

@@ -217,6 +217,16 @@ func (l *Lab) Add(count int) ([]*Host, error) {
 
 // Renew replaces every host with a bare one of the same name and address. Dir stays as it is.
 func (l *Lab) Renew() error {
+	count := len(l.Hosts)
+	if err := l.RemoveHosts(); err != nil {
+		return err
+	}
+	_, err := l.Add(count)
+	return err
+}
+
+// RemoveHosts ends every host and deletes its disk.
+func (l *Lab) RemoveHosts() error {
 	for _, h := range l.Hosts {
 		if err := h.Stop(); err != nil {
 			return err
@@ -225,10 +235,8 @@ func (l *Lab) Renew() error {
 			return err
 		}
 	}
-	count := len(l.Hosts)
 	l.Hosts = nil
-	_, err := l.Add(count)
-	return err
+	return nil
 }
 
 // Down ends every command and host, removes all that Up made, and lets the next lab start.
