@@ -54,11 +54,11 @@ func (c *Cache) baseLayer(ctx context.Context) error {
 	})
 }
 
-// An image is the base layer, a configuration, and perhaps one program that is its entry point.
+// An image is the base layer, a configuration, and a layer for each of its programs.
 type image struct {
 	reference string
 	config    v1.Config
-	program   string
+	programs  []string
 }
 
 func (c *Cache) commonImages(ctx context.Context) error {
@@ -88,7 +88,11 @@ func (c *Cache) KubernetesImages(ctx context.Context, version string) ([]string,
 // kubernetesImages publishes a version's images. etcd, CoreDNS and pause are the same
 // programs for every version, under the tags that its kubeadm expects.
 func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error {
-	return c.once(ctx, "images-"+version, func(ctx context.Context) error {
+	part, withEtcdutl := "images-"+version, version == Kubernetes // Only this version's etcd is restored from its image.
+	if withEtcdutl {
+		part += "-etcdutl"
+	}
+	return c.once(ctx, part, func(ctx context.Context) error {
 		references, err := c.KubernetesImages(ctx, version)
 		if err != nil {
 			return err
@@ -102,7 +106,11 @@ func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error
 					return err
 				}
 			}
-			images = append(images, image{reference, v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, file})
+			files := []string{file}
+			if program == "etcd" && withEtcdutl {
+				files = append(files, filepath.Join(filepath.Dir(file), "etcdutl"))
+			}
+			images = append(images, image{reference, v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, files})
 		}
 		return c.pushImages(ctx, images)
 	}, c.commonImages)
@@ -147,8 +155,8 @@ func (c *Cache) pushImages(ctx context.Context, images []image) error {
 
 func (c *Cache) assemble(ctx context.Context, spec image, stage string) (v1.Image, error) {
 	files := []string{c.Path("base.tar.gz")}
-	if spec.program != "" {
-		dir, program := filepath.Split(spec.program)
+	for _, source := range spec.programs {
+		dir, program := filepath.Split(source)
 		file := filepath.Join(stage, program+".tar.gz")
 		// With a fixed time, a program gives the same layer under every tag.
 		err := run(ctx, dir, []string{
