@@ -129,7 +129,7 @@ func (f *buildFlags) checkISOs(cmd *cobra.Command, result *artifact.Result) erro
 	if f.Cluster == nil || len(f.Cluster.Spec.System.Debs)+len(f.Cluster.Spec.System.RPMs) == 0 {
 		return nil
 	}
-	if err := verifyCoverage(cmd, bundle, f.Cluster, f.cluster, f.LocalStorage); err != nil {
+	if err := verifyCoverage(cmd, bundle, coverage{cluster: f.Cluster, path: f.cluster, localStorage: f.LocalStorage}); err != nil {
 		return fmt.Errorf("%s was written, but is not fit to carry: %w", f.Output, err)
 	}
 	return nil

@@ -8,13 +8,13 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
 func newVerifyCommand() *cobra.Command {
-	var clusterPath string
-	var localStorage bool
+	var want coverage
 	var bundle *bundleFlags
 	cmd := &cobra.Command{
 		Use:   "verify",
@@ -25,36 +25,47 @@ if --pubkey is given.
 
 With -f, also check that the bundle holds all that this cluster will need.
 All that is missing is listed, with exit code 4. The Cluster file may lack its
-addresses and passwords, so that it can leave the site.`,
+addresses and passwords, so that it can leave the site. With --from as well,
+check every hop of an upgrade from that version.`,
 		Example: `  kkbundle verify -a bundle.tar.gz
   kkbundle verify -a bundle.tar.gz -f cluster.yaml
+  kkbundle verify -a new.tar.gz -f cluster.yaml --from v1.32.3
   kkbundle verify -a june.tar.gz.001 --base march.tar.gz --pubkey release.pub`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var cluster *manifest.Cluster
 			if cmd.Flags().Changed("filename") {
-				c, warnings, err := manifest.LoadCluster(clusterPath, manifest.ClusterOptions{Offsite: true})
+				c, warnings, err := manifest.LoadCluster(want.path, manifest.ClusterOptions{Offsite: true})
 				printWarnings(cmd, warnings)
-				if cluster = c; err != nil {
+				if want.cluster = c; err != nil {
 					return err
 				}
-			} else if localStorage {
+			} else if want.localStorage {
 				return fault.Invalid.Errorf("--with-local-storage needs -f")
+			}
+			if cmd.Flags().Changed("from") {
+				from, err := kubeversion.Parse(want.from)
+				if err != nil {
+					return fault.Invalid.Errorf("--from: %w", err)
+				}
+				if want.from = from.String(); want.cluster == nil {
+					return fault.Invalid.Errorf("--from needs -f")
+				}
 			}
 			b, err := bundle.open(cmd)
 			if err != nil {
 				return err
 			}
 			defer b.Close()
-			if err := verifyBundle(cmd, b); err != nil || cluster == nil {
+			if err := verifyBundle(cmd, b); err != nil || want.cluster == nil {
 				return err
 			}
-			return verifyCoverage(cmd, b, cluster, clusterPath, localStorage)
+			return verifyCoverage(cmd, b, want)
 		},
 	}
 	bundle = addBundleFlags(cmd)
-	cmd.Flags().StringVarP(&clusterPath, "filename", "f", "", "a Cluster `FILE` that the bundle must cover")
-	cmd.Flags().BoolVar(&localStorage, "with-local-storage", false, "with -f, also require OpenEBS, as install --with-local-storage does")
+	cmd.Flags().StringVarP(&want.path, "filename", "f", "", "a Cluster `FILE` that the bundle must cover")
+	cmd.Flags().StringVar(&want.from, "from", "", "with -f, require all that an upgrade from this `VERSION` of Kubernetes needs")
+	cmd.Flags().BoolVar(&want.localStorage, "with-local-storage", false, "with -f, also require OpenEBS, as install --with-local-storage does")
 	return cmd
 }
 

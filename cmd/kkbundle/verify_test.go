@@ -22,20 +22,25 @@ func TestBundleCommands(t *testing.T) {
 	}})
 }
 
-// scriptBundle is `mkbundle FILE VERSION [key=FILE] [base=FILE] [split=SIZE] [image=REF]... [kubekey]`. It writes
+// scriptBundle is `mkbundle FILE VERSION [key=FILE] [base=FILE] [split=SIZE] [image=REF]... [hop=VERSION]... [kubekey]`. It writes
 // a bundle with all that a plain amd64 cluster of that Kubernetes version needs.
 func scriptBundle(t *testing.T, ts *testscript.TestScript, args []string) {
 	path, version := ts.MkAbs(args[0]), args[1]
 	made := bundletest.New(t).Repository(artifact.OS{ID: "debian", Version: "12"}, "amd64", bytes.Repeat([]byte("the ISO "), 5000))
 	for component, version := range map[artifact.Component]string{
-		artifact.Kubeadm: version, artifact.Kubelet: version, artifact.Kubectl: version, artifact.Etcd: "v3.6.5",
-		artifact.Containerd: "2.1.4", artifact.Runc: "v1.3.0", artifact.CNI: "v1.8.0", artifact.Crictl: "v1.34.0",
+		artifact.Etcd: "v3.6.5", artifact.Containerd: "2.1.4", artifact.Runc: "v1.3.0", artifact.CNI: "v1.8.0", artifact.Crictl: "v1.34.0",
 	} {
 		made.Component(component, version, "amd64", []byte(string(component)+" "+version))
 	}
-	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
-		made.Image("registry.k8s.io/" + name + ":" + version)
+	kubernetes := func(version string) {
+		for _, component := range []artifact.Component{artifact.Kubeadm, artifact.Kubelet, artifact.Kubectl} {
+			made.Component(component, version, "amd64", []byte(string(component)+" "+version))
+		}
+		for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
+			made.Image("registry.k8s.io/" + name + ":" + version)
+		}
 	}
+	kubernetes(version)
 	made.Image("registry.k8s.io/pause:3.10.1", "linux/amd64", "linux/arm64").Image("registry.k8s.io/coredns/coredns:v1.12.1")
 	made.Summary.Notes = []artifact.Note{{Kind: artifact.NoteAdded, Subject: "runc", Text: "containerd needs it\x1b[2J"}}
 	for _, option := range args[2:] {
@@ -49,6 +54,8 @@ func scriptBundle(t *testing.T, ts *testscript.TestScript, args []string) {
 			made.Options.SplitSize, err = artifact.ParseSize(value)
 		case "image":
 			made.Image(value)
+		case "hop":
+			kubernetes(value)
 		case "kubekey":
 			written := made.WriteKubeKey(map[string]ocispec.Descriptor{"kubesphere:pause:3.9-amd64": made.Platform("linux/amd64")})
 			ts.Check(os.WriteFile(path, []byte(ts.ReadFile(written)), 0o644))

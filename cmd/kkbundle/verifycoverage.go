@@ -14,15 +14,50 @@ import (
 	"kkbundle.dev/kkbundle/repo"
 )
 
+// coverage is what a bundle must be enough for.
+type coverage struct {
+	cluster      *manifest.Cluster
+	path         string
+	localStorage bool
+	// from is the version of Kubernetes that an upgrade starts from, or "" for an install.
+	from string
+}
+
+// A task is an install or an upgrade, with what was decided for it and the way to check it.
+type task struct {
+	purpose string
+	notes   []string
+	check   func(needs.CheckOptions) (warnings []string, err error)
+}
+
+func (c coverage) task(index *artifact.Index) (task, error) {
+	if c.from == "" {
+		d, notes, err := needs.Decide(c.cluster, index, nil)
+		d.LocalStorage = d.LocalStorage || c.localStorage
+		return task{notes: notes, check: func(o needs.CheckOptions) ([]string, error) { return needs.Check(c.cluster, d, index, o) }}, err
+	}
+	installed, err := needs.AssumeInstalled(c.cluster, index, c.from)
+	if err != nil {
+		return task{}, err
+	}
+	installed.LocalStorage = installed.LocalStorage || c.localStorage
+	route, err := needs.PlanRoute(c.cluster, index, installed)
+	if err != nil {
+		return task{}, err
+	}
+	assumed := fmt.Sprintf("the cluster is taken to run %s, the network plugin %s and etcd of type %s; where the Cluster file does not say so, it may differ",
+		installed.Runtime, installed.Network, installed.EtcdType)
+	return task{" to go from " + route.String(), append(route.Notes, assumed), route.Check}, nil
+}
+
 // verifyCoverage checks that a bundle holds all that a cluster needs.
-func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cluster, path string, localStorage bool) error {
-	out := cmd.OutOrStdout()
-	decisions, notes, err := needs.Decide(cluster, b.Index(), nil)
+func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, want coverage) error {
+	out, cluster := cmd.OutOrStdout(), want.cluster
+	task, err := want.task(b.Index())
 	if err != nil {
 		return err
 	}
-	decisions.LocalStorage = decisions.LocalStorage || localStorage
-	for _, note := range notes {
+	for _, note := range task.notes {
 		fmt.Fprintf(out, "note: %s\n", note)
 	}
 	options := needs.CheckOptions{Open: b.Open, Lacks: func(iso artifact.File) ([]string, error) {
@@ -44,12 +79,12 @@ func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, cluster *manifest.Cl
 			break
 		}
 	}
-	warnings, err := needs.Check(cluster, decisions, b.Index(), options)
+	warnings, err := task.check(options)
 	printWarnings(cmd, warnings)
 	if err := errors.Join(err, registry.NamingFor(cluster, "").Check(b.Index())); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, "ok: it holds all that %s needs\n", path)
+	_, err = fmt.Fprintf(out, "ok: it holds all that %s needs%s\n", want.path, task.purpose)
 	return err
 }
 

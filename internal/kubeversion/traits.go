@@ -88,6 +88,8 @@ type Traits struct {
 	ConfigValidate bool
 	// AlphaCerts means that "kubeadm certs" is still "kubeadm alpha certs".
 	AlphaCerts bool
+	// UpgradePhases means that "kubeadm upgrade apply" can skip phases.
+	UpgradePhases bool
 	// EtcdLearner means that kubeadm adds an etcd member as a learner, which cannot cost the quorum.
 	EtcdLearner bool
 	// NFTables means that kube-proxy has the nftables mode with no feature gate.
@@ -163,6 +165,7 @@ var history = []struct {
 		t.NFTables = true
 		t.MinStackedEtcd = "3.5.11" // The probes ask for /livez and /readyz.
 	}},
+	{32, func(t *Traits) { t.UpgradePhases = true }},
 	{35, func(t *Traits) {
 		t.CgroupV1 = CgroupV1Refused
 		t.IPVSDeprecated = true

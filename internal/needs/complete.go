@@ -62,6 +62,7 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 	versions := cp.bundle.versions(artifact.Kubeadm)
 	newest := kubeversion.For(kubeversion.Version{Major: 1, Minor: kubeversion.NewestMinor})
 
+	etcdService := c == nil
 	if c != nil {
 		d, err := cp.cluster(c)
 		if err != nil {
@@ -69,7 +70,7 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 		}
 		// The bundle's other versions are hops of an upgrade, or serve other clusters.
 		versions = slices.DeleteFunc(versions, func(v string) bool { return v == d.KubernetesVersion })
-		newest = d.Traits()
+		newest, etcdService = d.Traits(), d.EtcdType == EtcdKubeKey
 	}
 	for i, version := range versions {
 		v, err := kubeversion.Parse(version)
@@ -79,7 +80,7 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 		if i == 0 && c == nil {
 			newest = kubeversion.For(v)
 		}
-		if err := cp.plain(kubeversion.For(v), c == nil); err != nil {
+		if err := cp.plain(kubeversion.For(v), etcdService); err != nil {
 			return nil, err
 		}
 	}
@@ -298,9 +299,12 @@ func (cp *completer) add(s *Selection, w *wants) {
 }
 
 // addedUnfit reports whether all versions of a component were added for other releases, and none suits this one.
+// Each release gets its own minor of etcd, which an upgrade cannot skip.
 func (cp *completer) addedUnfit(component artifact.Component, t kubeversion.Traits) bool {
 	added := slices.ContainsFunc(cp.Components, func(a AddedComponent) bool { return a.Component == component })
-	return added && !slices.ContainsFunc(cp.bundle.versions(component), func(v string) bool { return unfit(component, v, t) == "" })
+	return added && !slices.ContainsFunc(cp.bundle.versions(component), func(v string) bool {
+		return unfit(component, v, t) == "" && (component != artifact.Etcd || minorOf(v) == minorOf(cp.suitable(t).Etcd))
+	})
 }
 
 // covered reports whether a role has its image. One that was added for another release

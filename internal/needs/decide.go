@@ -47,6 +47,8 @@ type Decisions struct {
 	EtcdVersion  string `json:"etcdVersion,omitempty"`
 	ProxyMode    string `json:"proxyMode"`
 	NodeLocalDNS bool   `json:"nodeLocalDNS"`
+	// Images has the reference for each role that no version above decides. Pin fills it.
+	Images map[Role]string `json:"images,omitempty"`
 	// LocalStorage asks for OpenEBS. KubeSphere turns it on; a caller may too, before Check.
 	LocalStorage bool `json:"localStorage,omitempty"`
 
@@ -77,10 +79,10 @@ func Decide(c *manifest.Cluster, index *artifact.Index, recorded *Decisions) (De
 		dc.recorded = *recorded
 	}
 	k, n := c.Spec.Kubernetes, c.Spec.Network
-	var d Decisions
+	d := Decisions{Images: dc.recorded.Images}
 
 	d.KubernetesVersion = dc.settle("kubernetes.version", k.Version, dc.recorded.KubernetesVersion,
-		"install never changes a cluster's version", dc.newestKubernetes)
+		"only 'kkbundle upgrade' changes a cluster's version", dc.newestKubernetes)
 	if d.KubernetesVersion == "" {
 		return d, nil, fault.Unmet.Errorf("the bundle holds no Kubernetes: build it with a version under the Manifest's kubernetesDistributions")
 	}

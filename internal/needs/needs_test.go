@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -122,7 +123,7 @@ func TestTheBundleDecides(t *testing.T) {
 		KubernetesVersion: "v1.24.3", Runtime: "containerd", RuntimeVersion: "1.7.13", Network: "calico", NetworkVersion: "v3.26.1", EtcdType: "kubekey", EtcdVersion: "v3.5.6",
 		ProxyMode: "iptables", NodeLocalDNS: true, PodCIDR: "10.233.64.0/18", ServiceCIDR: "10.233.0.0/18", DNSDomain: "cluster.local",
 	}
-	if err != nil || d != want {
+	if err != nil || !reflect.DeepEqual(d, want) {
 		t.Errorf("got %+v, %v", d, err)
 	}
 	nt.Contains(t, strings.Join(notes, "\n"), "kubernetes.version is not set: v1.24.3", "containerManager is not set: containerd", "plugin is not set: calico", "1.7.13, of the bundle's")
@@ -142,7 +143,7 @@ func TestTheRecordBinds(t *testing.T) {
 	recorded := nt.Decide(t, nt.Cluster(t, ""), index(t, release("v1.30.3")))
 	newer := index(t, release("v1.34.3")+"images: [calico/node:v3.31.7, kubesphere/k8s-dns-node-cache:1.22.20]")
 	d, _, err := needs.Decide(nt.Cluster(t, ""), newer, &recorded)
-	if err != nil || d != recorded {
+	if err != nil || !reflect.DeepEqual(d, recorded) {
 		t.Errorf("got %+v, %v", d, err)
 	}
 	_, err = needs.Check(nt.Cluster(t, ""), d, newer, needs.CheckOptions{})

@@ -101,6 +101,9 @@ func (s *Selection) Image(role Role) (artifact.Image, bool) {
 }
 
 func (s *Selection) pick(role Role) (candidate, bool) {
+	if s.d.Images[role] != "" {
+		return s.pinned(role)
+	}
 	candidates := s.candidates(role)
 	if len(candidates) == 0 {
 		return candidate{}, false
