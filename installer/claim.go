@@ -16,18 +16,21 @@ import (
 // claim returns the steps that record the cluster on each host. The lead comes
 // first: a record on a worker alone would look like another cluster's to the next run.
 func (r *run) claim() steps {
+	return append(r.claimAs(r.site.Record), r.site.Step(step{Name: "kkbundle"}, r.site.Hosts, site.Converge(r.ownCopy)))
+}
+
+func (r *run) claimAs(record state.Cluster) steps {
 	s := r.site
+	observe := func(_ context.Context, h *site.Host) (engine.Work, error) { return recording(h, record), nil }
 	return steps{
-		s.Step(step{Name: "claim-first"}, []*site.Host{s.Lead}, r.record),
-		s.Step(step{Name: "claim", Needs: names{"claim-first"}}, without(s.Hosts, s.Lead), r.record),
-		s.Step(step{Name: "kkbundle"}, s.Hosts, site.Converge(r.ownCopy)),
+		s.Step(step{Name: "claim-first"}, []*site.Host{s.Lead}, observe),
+		s.Step(step{Name: "claim", Needs: names{"claim-first"}}, without(s.Hosts, s.Lead), observe),
 	}
 }
 
-func (r *run) record(_ context.Context, h *site.Host) (engine.Work, error) {
-	record := r.site.Record
+func recording(h *site.Host, record state.Cluster) engine.Work {
 	if have := h.Facts.State.Cluster; have != nil && reflect.DeepEqual(*have, record) {
-		return nil, nil
+		return nil
 	}
 	return engine.Do("record the cluster and its decisions in "+string(state.OnHost), func(ctx context.Context) error {
 		before, err := netsetup.SurveyProc.Call(ctx, h.Conn, struct{}{})
@@ -36,7 +39,7 @@ func (r *run) record(_ context.Context, h *site.Host) (engine.Work, error) {
 		}
 		before.Hostname = h.Facts.Hostname
 		return state.Record(ctx, h.Conn, state.Entry{Cluster: &record, Before: before})
-	}), nil
+	})
 }
 
 // ownCopy keeps the agent on a host, for its services and timers, and to spare later runs the upload.

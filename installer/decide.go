@@ -42,6 +42,10 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	}
 	decisions, notes, err := needs.Decide(r.Cluster, r.Bundle.Index(), recorded)
 	if scope == preflight.WholeCluster {
+		if hop := s.Record.Unfinished; hop != nil {
+			r.refuse(preflight.CheckUpgrade, fmt.Errorf("the upgrade to %s is unfinished", hop.KubernetesVersion), "run 'kkbundle upgrade' again")
+			return nil
+		}
 		if err != nil {
 			r.refuse("decisions", err, "")
 			if recorded == nil {
@@ -56,13 +60,7 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	} else if err == nil && recorded == nil {
 		s.Record.Decisions = decisions // They choose the packages, but bind no later install.
 	}
-	if s.Record.Decisions.KubernetesVersion != "" {
-		s.Traits = s.Record.Decisions.Traits()
-	}
-	s.Selection = needs.Select(r.Bundle.Index(), s.Record.Decisions)
-	if r.Cluster.KubeSphere != nil {
-		s.Selection = s.Selection.WithKubeSphere(r.Cluster.KubeSphere.Version)
-	}
+	s.Select()
 	if err := s.Registry.Destination.Check(r.Bundle.Index()); err != nil && scope != preflight.PackagesOnly {
 		r.refuse("bundle", err, "")
 	}
@@ -81,6 +79,10 @@ func (r *run) refuse(check string, err error, fix string) {
 func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
 	s, record := r.site, &r.site.Record
 	decisions.LocalStorage = decisions.LocalStorage || o.LocalStorage
+	decisions, notes := needs.Pin(r.Cluster, r.Bundle.Index(), decisions, slices.ContainsFunc(s.Hosts, (*site.Host).Joined))
+	for _, note := range notes {
+		s.Notef("%s", note)
+	}
 	record.Decisions, record.Hardened = decisions, record.Hardened || o.Hardened
 	address := s.Registry.Destination.Registry
 	if record.Settled {

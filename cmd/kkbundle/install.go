@@ -7,7 +7,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/internal/needs"
-	"kkbundle.dev/kkbundle/manifest"
 )
 
 func newInstallCommand() *cobra.Command {
@@ -26,34 +25,25 @@ drifted, and joins hosts that were added to the file.`,
 	}
 	var (
 		o          installer.InstallOptions
-		overrides  manifest.Overrides
 		kubeSphere bool
 	)
 	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
 	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
-	flags.StringVar(&overrides.KubernetesVersion, "with-kubernetes", "", "install this `VERSION` of Kubernetes, whatever the file says")
-	flags.StringVar(&overrides.ContainerManager, "container-manager", "", "use this `RUNTIME`, containerd or docker, whatever the file says")
+	flags.StringVar(&o.Overrides.KubernetesVersion, "with-kubernetes", "", "install this `VERSION` of Kubernetes, whatever the file says")
+	flags.StringVar(&o.Overrides.ContainerManager, "container-manager", "", "use this `RUNTIME`, containerd or docker, whatever the file says")
 	flags.BoolVar(&kubeSphere, "with-kubesphere", false, "install KubeSphere; its version may follow as an argument")
 	flags.BoolVar(&o.LocalStorage, "with-local-storage", false, "install OpenEBS local volumes, unless there is a default StorageClass")
 	flags.BoolVar(&o.Hardened, "with-security-enhancement", false, "close profiling and metrics ports, and narrow TLS")
 	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
 	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons out")
 	flags.BoolVar(&o.PrepareOnly, "prepare-only", false, "stop when the hosts have their packages, programs and images, before etcd or a kubelet starts")
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if kubeSphere {
-			return cobra.MaximumNArgs(1)(cmd, args)
-		}
-		return cobra.NoArgs(cmd, args)
-	}
+	cmd.Args = versionAfter(&kubeSphere)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return cluster.withBundle(cmd, bundle, func(options installer.Options) error {
-			if kubeSphere {
-				overrides.KubeSphereVersion = kubeSphereVersion(args, options)
-			}
-			o.Options = options
-			o.Overrides = overrides
-			if kubeSphere && overrides.KubeSphereVersion == "" {
-				return fault.Invalid.Errorf("--with-kubesphere: the bundle has no ks-installer image to take the version from")
+		return cluster.withBundle(cmd, bundle, func(options installer.Options) (err error) {
+			if o.Options = options; kubeSphere {
+				if o.Overrides.KubeSphereVersion, err = kubeSphereVersion(args, options); err != nil {
+					return err
+				}
 			}
 			return installer.Install(cmd.Context(), o)
 		})
@@ -64,18 +54,28 @@ drifted, and joins hosts that were added to the file.`,
 		idleFlag{name: "skip-etcd", why: "etcd is changed only where it differs from the file"})
 }
 
+// versionAfter allows one argument if a flag is set, as KubeKey's --with-kubesphere does.
+func versionAfter(flag *bool) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if *flag {
+			return cobra.MaximumNArgs(1)(cmd, args)
+		}
+		return cobra.NoArgs(cmd, args)
+	}
+}
+
 // kubeSphereVersion returns the version that follows the flag, else the file's, else that of the bundle's installer image.
-func kubeSphereVersion(args []string, o installer.Options) string {
+func kubeSphereVersion(args []string, o installer.Options) (string, error) {
 	if len(args) > 0 {
-		return args[0]
+		return args[0], nil
 	}
 	if o.Cluster != nil && o.Cluster.KubeSphere != nil {
-		return o.Cluster.KubeSphere.Version
+		return o.Cluster.KubeSphere.Version, nil
 	}
 	for _, image := range o.Bundle.Index().Images {
 		if ref, err := imageref.Parse(image.Reference); err == nil && needs.RoleOf(image.Reference) == needs.KubeSphereInstaller {
-			return ref.Tag
+			return ref.Tag, nil
 		}
 	}
-	return ""
+	return "", fault.Invalid.Errorf("--with-kubesphere: the bundle has no ks-installer image to take the version from")
 }

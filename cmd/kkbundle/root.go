@@ -84,7 +84,7 @@ func newRootCommand() *cobra.Command {
 		newGroup("cache", "List or prune the downloads that build keeps", newCacheListCommand(), newCachePruneCommand()))
 	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
 	section("On the far side",
-		newSurveyCommand(), newInstallCommand(), newStatusCommand(), newDiagnoseCommand(),
+		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
 		newGroup("delete", "Remove what kkbundle installed", newDeleteClusterCommand()))
 	root.AddCommand(

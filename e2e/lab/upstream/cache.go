@@ -25,6 +25,7 @@ const (
 	CNI         = "1.1.1"
 	Docker      = "20.10.24"
 	Etcd        = "3.6.15"
+	OldEtcd     = "3.5.21"
 	Crictl      = "1.34.0"
 	Helm        = "3.19.0"
 	coreDNS     = "1.14.7"

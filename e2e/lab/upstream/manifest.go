@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -22,15 +21,20 @@ var (
 // The zero value is the default Kubernetes version with containerd 1.x.
 type Manifest struct {
 	Kubernetes string
+	Hops       []string // more versions of Kubernetes, for an upgrade
 	Runtime    Runtime
+	Etcd       string   // Etcd or OldEtcd, for a service
 	Images     []string // besides Busybox
 }
 
 func (m Manifest) withDefaults() Manifest {
 	m.Kubernetes = cmp.Or(m.Kubernetes, Kubernetes)
 	m.Runtime = cmp.Or(m.Runtime, WithContainerd)
+	m.Etcd = cmp.Or(m.Etcd, Etcd)
 	return m
 }
+
+func (m Manifest) versions() []string { return append([]string{m.Kubernetes}, m.Hops...) }
 
 // YAML returns the Manifest file. It pins the components, since each is on offer in one
 // version only, and leaves the images of Kubernetes for kkbundle to add.
@@ -56,7 +60,7 @@ spec:
     helm: {version: v%s}
   images:
     - %s
-`, ISOURL, m.Kubernetes, m.Runtime.Type, m.Runtime.Version, Runc, CNI, Crictl, Etcd, Helm,
+`, ISOURL, strings.Join(m.versions(), "}\n    - {type: kubernetes, version: v"), m.Runtime.Type, m.Runtime.Version, Runc, CNI, Crictl, m.Etcd, Helm,
 		strings.Join(append([]string{Busybox}, m.Images...), "\n    - "))
 }
 
@@ -67,17 +71,24 @@ func (c *Cache) Prepare(ctx context.Context, m Manifest) error {
 	if err != nil {
 		return err
 	}
-	dir, err := c.KubernetesDir(ctx, m.Kubernetes)
-	if err != nil {
-		return err
+	releases := append(c.commonReleases(), runtime)
+	if m.Etcd == OldEtcd {
+		releases = append(releases, c.oldEtcdRelease())
 	}
-	for _, r := range slices.Concat(c.commonReleases(), kubernetesReleases(m.Kubernetes, dir), []release{runtime}) {
+	for _, version := range m.versions() {
+		dir, err := c.KubernetesDir(ctx, version)
+		if err == nil {
+			err = c.kubernetesImages(ctx, version, dir)
+		}
+		if err != nil {
+			return err
+		}
+		releases = append(releases, kubernetesReleases(version, dir)...)
+	}
+	for _, r := range releases {
 		if err := c.publish(ctx, r); err != nil {
 			return err
 		}
 	}
-	if err := inOrder(ctx, c.iso, c.charts); err != nil {
-		return err
-	}
-	return c.kubernetesImages(ctx, m.Kubernetes, dir)
+	return inOrder(ctx, c.iso, c.charts)
 }

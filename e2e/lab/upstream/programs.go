@@ -80,6 +80,10 @@ func (c *Cache) etcd(ctx context.Context) error {
 	})
 }
 
+func (c *Cache) oldEtcd(ctx context.Context) error {
+	return c.compile(ctx, "old-etcd", OldEtcd, map[string]string{"etcd": "go.etcd.io/etcd/server/v3", "etcdctl": "go.etcd.io/etcd/etcdctl/v3"})
+}
+
 func (c *Cache) crictl(ctx context.Context) error {
 	return c.compile(ctx, "crictl", Crictl, map[string]string{"crictl": "sigs.k8s.io/cri-tools/cmd/crictl"})
 }

@@ -103,6 +103,13 @@ func (c *Cache) commonReleases() []release {
 	}}
 }
 
+func (c *Cache) oldEtcdRelease() release {
+	return release{
+		url:     strings.ReplaceAll(EtcdURL, Etcd, OldEtcd),
+		sources: []string{"old-etcd/bin/."}, folder: "etcd-v" + OldEtcd + "-linux-amd64", checksums: "SHA256SUMS", needs: []recipe{c.oldEtcd},
+	}
+}
+
 func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
 	containerd := release{
 		url:    fmt.Sprintf("https://github.com/containerd/containerd/releases/download/v%[1]s/containerd-%[1]s-linux-amd64.tar.gz", runtime.Version),

@@ -95,7 +95,7 @@ func tornFiles() (torn []string) {
 }
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{kubeadmProc}
+var Procs = []host.Procedure{upgradeProc, kubeadmProc}
 
 // runKubeadm runs kubeadm with a configuration. It tries again only if etcd was briefly too slow.
 func (c *Cluster) runKubeadm(ctx context.Context, h *site.Host, prepare func() (invocation, error)) error {

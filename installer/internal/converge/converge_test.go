@@ -14,6 +14,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/host"
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 )
 
@@ -194,5 +195,25 @@ func TestPlanRestartsOnlyForAChange(t *testing.T) {
 		if got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
+	}
+}
+
+func TestOnlyAnUpgradeOrDamageReplacesALastingProgram(t *testing.T) {
+	d := newDisk(t, nil)
+	path := d.root + "runc"
+	d.ok(d.put(t.Context(), putRequest{Path: path, Mode: programMode, SHA256: Hash([]byte("old")), Lasting: true}, strings.NewReader("old")))
+	replaced := func(upgrade bool) bool {
+		file := File{Path: path, Mode: programMode, Source: &Source{SHA256: Hash([]byte("new")), Lasting: true, Upgrade: upgrade}}
+		seen, err := d.look(t.Context(), Set{Files: []File{file}}.question(), nil)
+		d.ok(nothing{}, err)
+		p := planner{conn: new(host.Conn), seen: seen}
+		p.file(file)
+		return len(p.work) > 0
+	}
+	if replaced(false) || !replaced(true) {
+		t.Error("another version must stay until an upgrade")
+	}
+	if d.write(files{"runc": "damaged"}); !replaced(false) {
+		t.Error("a damaged program stays")
 	}
 }

@@ -63,6 +63,9 @@ func (s Set) question() (q question) {
 		if q.Files = append(q.Files, f.Path); f.Link != "" {
 			q.Unread = append(q.Unread, f.Path)
 		}
+		if f.lasting() {
+			q.Archives = append(q.Archives, f.Path)
+		}
 	}
 	q.Files, q.Unread = append(q.Files, s.Absent...), append(q.Unread, s.Absent...)
 	for _, u := range s.Units {
@@ -95,7 +98,7 @@ func (p *planner) dirs(dirs []Dir) {
 }
 
 func (p *planner) archive(a Archive) {
-	if have := p.seen.Archives[a.Key]; have == a.Source.SHA256 || have != "" && !a.Replace {
+	if have := p.seen.Archives[a.Key]; have == a.Source.SHA256 || have != "" && !a.Source.Upgrade {
 		return
 	}
 	p.touched = append(p.touched, a.Restart...)
@@ -114,11 +117,14 @@ func (p *planner) file(f File) {
 	if f.Link != "" && have.Link == f.Link || f.Link == "" && have.SHA256 == f.sha256() && modeFits {
 		return
 	}
+	if f.lasting() && p.seen.Archives[f.Path] != "" && !f.Source.Upgrade {
+		return
+	}
 	p.touched = append(p.touched, f.Restart...)
 	req := putRequest{Part: p.part, Path: f.Path, Mode: f.mode(), SHA256: f.sha256(), Link: f.Link, Shared: f.Shared, Owner: f.Owner, Restart: f.Restart}
 	var sends []string
 	if f.Source != nil {
-		sends, req.From = f.Source.Entries, f.Source.OnHost
+		sends, req.From, req.Lasting = f.Source.Entries, f.Source.OnHost, f.Source.Lasting
 		p.conn.Expect(f.Source.content())
 	}
 	p.work.Add(describe(f, have), func(ctx context.Context) (err error) {

@@ -34,6 +34,7 @@ type putRequest struct {
 	From    string
 	Owner   *Owner
 	Shared  bool
+	Lasting bool
 	Restart []string
 }
 
@@ -92,7 +93,14 @@ func (k keeper) replace(ctx context.Context, req putRequest, target string, body
 	if err := claim(); err != nil {
 		return err
 	}
-	return commit(f, target, req.Mode)
+	if err := commit(f, target, req.Mode); err != nil || !req.Lasting {
+		return err
+	}
+	// It is recorded as an archive of one file, so that damage can be told from another version.
+	return k.store.Update(func(st *state.State) error {
+		st.Archives[req.Path] = state.Archive{SHA256: req.SHA256, Files: map[string]string{req.Path: req.SHA256}}
+		return nil
+	})
 }
 
 // commit puts f in its place. In a container, /etc/hosts and /etc/hostname are

@@ -76,6 +76,9 @@ type Source struct {
 	Size int64
 	// OnHost, in place of Open, is a file that the host has already.
 	OnHost string
+	// Lasting lets another version stay that kkbundle installed and that is intact, as an archive always does.
+	// Upgrade overrides that.
+	Lasting, Upgrade bool
 }
 
 func (s *Source) content() host.Content {
@@ -94,8 +97,6 @@ type Archive struct {
 	Restart []string
 	// Yielding accepts that others replace its files: only one that is gone counts as damage.
 	Yielding bool
-	// Replace replaces another version of the archive. Otherwise one that is intact stays.
-	Replace bool
 }
 
 // Unit is a systemd unit that must be enabled and running.
@@ -113,6 +114,8 @@ func (f File) mode() fs.FileMode {
 	}
 	return f.Mode
 }
+
+func (f File) lasting() bool { return f.Source != nil && f.Source.Lasting }
 
 func (f File) sha256() string {
 	if f.Source != nil {

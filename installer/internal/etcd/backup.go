@@ -35,8 +35,13 @@ func (c *Cluster) BackupTimer(_ context.Context, h *site.Host) (converge.Set, er
 		Script: settings.BackupScript + "/etcd-backup.sh", Task: BackupTask,
 		Settings: Backup{c.ctl(h), settings.BackupDir, settings.KeepBackupNumber},
 	}.Set()
-	set.Dirs = []converge.Dir{{Path: settings.BackupDir, Mode: 0o700, Only: []string{"etcd-*"}, Precious: true}}
+	set.Dirs = []converge.Dir{BackupDir(c.Site)}
 	return set, nil
+}
+
+// BackupDir is the folder of a host's snapshots.
+func BackupDir(s *site.Site) converge.Dir {
+	return converge.Dir{Path: s.Spec.Etcd.BackupDir, Mode: 0o700, Only: []string{"etcd-*"}, Precious: true}
 }
 
 // schedule returns the timer's settings for a period in minutes.

@@ -86,6 +86,9 @@ func (c *checker) writesOf(h *site.Host, images imageSizes) (writes []write) {
 	if h.Spec.IsNode() && !h.Joined() {
 		writes = append(writes, c.nodeWrites(h, images)...)
 	}
+	if h.Spec.IsNode() && c.Upgrading() {
+		writes = append(writes, c.upgradeWrites(h, images)...)
+	}
 	return writes
 }
 
@@ -98,6 +101,23 @@ func (c *checker) nodeWrites(h *site.Host, images imageSizes) []write {
 	if !c.hasRuntime(&subject{Host: h}) {
 		writes = append(writes, c.program(h, artifact.Component(d.Runtime), "/usr/bin")...)
 	}
+	if h.Facts.State.Membership != "" { // Images are pulled before kubeadm runs.
+		return writes
+	}
+	return append(writes, c.pulled(h, images))
+}
+
+// upgradeWrites counts each hop's images, and a program that lies beside the old one until it is whole.
+func (c *checker) upgradeWrites(h *site.Host, images imageSizes) []write {
+	kubelet, _ := c.Selection.File(artifact.Kubelet, h.Facts.Arch)
+	pulled := c.pulled(h, images)
+	pulled.size *= int64(len(c.Route.Hops))
+	return []write{{dir: site.BinDir, size: kubelet.Size}, pulled}
+}
+
+// pulled returns the write of the images that a node runs.
+func (c *checker) pulled(h *site.Host, images imageSizes) write {
+	d := c.Record.Decisions
 	roles := map[string][]needs.Role{
 		needs.NetworkCalico:  {needs.CalicoNode, needs.CalicoCNI, needs.CalicoControllers},
 		needs.NetworkFlannel: {needs.Flannel, needs.FlannelCNI},
@@ -116,10 +136,7 @@ func (c *checker) nodeWrites(h *site.Host, images imageSizes) []write {
 			pulled.size += images.byImage[image.Reference] * (1 + unpacked) // containerd keeps the packed layers too.
 		}
 	}
-	if h.Facts.State.Membership != "" { // Images are pulled before kubeadm runs.
-		return writes
-	}
-	return append(writes, pulled)
+	return pulled
 }
 
 func (c *checker) runtimeDir() string {

@@ -44,7 +44,14 @@ const (
 	checkSystemd      = "systemd"
 )
 
+// The checks that only an upgrade makes.
+const (
+	CheckHealth  = "health"
+	CheckUpgrade = "upgrade"
+)
+
 var waivable = []string{
+	CheckHealth,
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
 	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }
@@ -60,6 +67,7 @@ var binding = func() map[string]string {
 		checkOtherCluster: "a host of another cluster is never touched",
 		checkPackages:     "a node does not work without them",
 		checkSameMachine:  "one machine cannot be two hosts",
+		CheckUpgrade:      "a node that is left out or taken back would not work with the rest",
 		checkSystemd:      "every service is installed as a systemd unit",
 	}
 	for _, failure := range []host.Failure{

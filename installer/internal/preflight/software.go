@@ -18,7 +18,13 @@ func (c *checker) bundle(context.Context) {
 	for _, h := range c.Hosts {
 		arches[h.Spec.Name] = h.Facts.Arch
 	}
-	warnings, err := needs.Check(c.Cluster, c.Record.Decisions, c.Bundle.Index(), needs.CheckOptions{Hosts: arches, Open: c.Bundle.Open})
+	check := func(o needs.CheckOptions) ([]string, error) {
+		return needs.Check(c.Cluster, c.Record.Decisions, c.Bundle.Index(), o)
+	}
+	if c.Upgrading() {
+		check = c.Route.Check
+	}
+	warnings, err := check(needs.CheckOptions{Hosts: arches, Open: c.Bundle.Open})
 	for _, warning := range warnings {
 		c.report(Warning, checkBundle, nil, "", "%s", warning)
 	}
@@ -67,7 +73,7 @@ func (c *checker) runtimeVersions(ctx context.Context) {
 	if runtimes.IsDocker(c.Site) {
 		return
 	}
-	each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() }), func(h *subject) {
+	each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() && (!c.Upgrading() || !h.Spec.IsNode()) }), func(h *subject) {
 		// The runtime's step asks again, and reports a failure.
 		if version, err := runtimes.ContainerdVersion(ctx, h.Host, runtimes.Existing(h.Host, "containerd")); err == nil {
 			c.containerdVersion(h, version)

@@ -16,13 +16,13 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
-// Pull returns the observer that has a node pull the images it needs to join.
+// Pull returns the observer that has a node pull the images it needs to join, or to be upgraded.
 // A registry that it cannot reach or trust shows here, not as a pod that never starts.
 func Pull(s *site.Site) site.Observer {
 	r := runtime{s}
 	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
 		r.noteMirrors()
-		if h.Joined() { // From then on, images are the kubelet's to fetch and to discard.
+		if h.Joined() && !s.Upgrading() { // From then on, images are the kubelet's to fetch and to discard.
 			return nil, nil
 		}
 		present := r.presentImages(ctx, h)

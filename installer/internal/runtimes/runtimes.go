@@ -65,16 +65,22 @@ func Socket(s *site.Site) string {
 }
 
 // Observe returns the observer of a node's runtime.
-func Observe(s *site.Site) site.Observer {
+func Observe(s *site.Site) site.Observer { return site.Sequence(Client(s), Daemons(s)) }
+
+// Client returns the observer of crictl alone.
+func Client(s *site.Site) site.Observer { return site.Converge(runtime{s}.crictl) }
+
+// Daemons returns the observer of the runtime without crictl.
+func Daemons(s *site.Site) site.Observer {
 	r := runtime{s}
 	answersCRI := []string{Crictl, "--runtime-endpoint", Socket(s), "version"}
 	switch {
 	case !IsDocker(s):
-		return site.Sequence(site.Converge(r.crictl), answering(r.unproxied(r.containerd, containerdUnit), containerdUnit, answersCRI))
+		return answering(r.unproxied(r.containerd, containerdUnit), containerdUnit, answersCRI)
 	case s.Traits.Dockershim:
-		return site.Sequence(site.Converge(r.crictl), Docker(s))
+		return Docker(s)
 	}
-	return site.Sequence(site.Converge(r.crictl), Docker(s), answering(r.criDockerd, criDockerUnit, answersCRI))
+	return site.Sequence(Docker(s), answering(r.criDockerd, criDockerUnit, answersCRI))
 }
 
 // Docker returns the observer of Docker alone.
@@ -97,9 +103,13 @@ func (r runtime) unproxied(daemon desire, unit string) desire {
 }
 
 func (r runtime) crictl(_ context.Context, h *site.Host) (converge.Set, error) {
+	source := r.Source(artifact.Crictl, h)
+	if source == nil { // Only a kubelet that drives Docker itself does without.
+		return converge.Set{}, nil
+	}
 	return converge.Set{
 		Part:     state.PartRuntime,
-		Archives: []converge.Archive{{Key: "crictl", Source: r.Source(artifact.Crictl, h), Into: programDir, Only: []string{"crictl"}}},
+		Archives: []converge.Archive{{Key: "crictl", Source: source, Into: programDir, Only: []string{"crictl"}}},
 		Files: []converge.File{{
 			Path:    "/etc/crictl.yaml",
 			Content: fmt.Appendf(nil, "runtime-endpoint: %q\nimage-endpoint: %[1]q\ntimeout: 30\n", Socket(r.Site)),

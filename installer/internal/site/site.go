@@ -52,6 +52,11 @@ type Site struct {
 	Registry Registry
 	// Lead is the control plane from which the cluster is driven: one whose API server works, if any does.
 	Lead *Host
+	// Route is set during an upgrade.
+	Route *needs.Route
+
+	// whole and earlier are set in a hop of an upgrade.
+	whole, earlier *Site
 
 	up    atomic.Bool
 	mu    sync.Mutex
@@ -136,16 +141,17 @@ func (s *Site) EtcdHosts() []*Host {
 
 // Up reports whether the lead's API server has been seen to work. Until then, a
 // step that would ask it plans all of its work.
-func (s *Site) Up() bool { return s.up.Load() }
+func (s *Site) Up() bool { return s.root().up.Load() }
 
 // SetUp records that the lead's API server works.
-func (s *Site) SetUp() { s.up.Store(true) }
+func (s *Site) SetUp() { s.root().up.Store(true) }
 
 // API is the lead's API server.
 func (s *Site) API() kubeapi.Client { return s.Lead.API() }
 
 // Notef adds a remark to the plan, unless it is there already.
 func (s *Site) Notef(format string, args ...any) {
+	s = s.root()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if note := fmt.Sprintf(format, args...); !slices.Contains(s.notes, note) {
@@ -155,6 +161,7 @@ func (s *Site) Notef(format string, args ...any) {
 
 // Notes returns the remarks so far.
 func (s *Site) Notes() []string {
+	s = s.root()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.notes)
@@ -212,7 +219,9 @@ func (s *Site) Source(component artifact.Component, h *Host) *converge.Source {
 	if !ok {
 		return nil
 	}
-	return s.Entry(file)
+	source := s.Entry(file)
+	source.Lasting, source.Upgrade = isLasting(component), s.upgrades(file)
+	return source
 }
 
 // Entry returns one of the bundle's files as content for a host.

@@ -44,8 +44,10 @@ type Cluster struct {
 	// Settled is unset while only the registry or packages were installed, and then so is all below.
 	Settled   bool            `json:"settled,omitempty"`
 	Decisions needs.Decisions `json:"decisions,omitzero"`
-	Registry  string          `json:"registry,omitempty"`
-	Endpoint  string          `json:"endpoint,omitempty"`
+	// Unfinished is the hop of an upgrade that has begun: each host is at these decisions, at those above, or between.
+	Unfinished *needs.Decisions `json:"unfinished,omitempty"`
+	Registry   string           `json:"registry,omitempty"`
+	Endpoint   string           `json:"endpoint,omitempty"`
 	// Storage describes where etcd and the runtime keep their data, and etcd's ports.
 	Storage string `json:"storage,omitempty"`
 	// Hardened narrows what the control plane and the kubelets expose.

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+	"kkbundle.dev/kkbundle/internal/fault"
+)
+
+func newUpgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade",
+		Short: "Upgrade a running cluster from a newer bundle",
+		Long: `Upgrade takes a cluster to the Cluster file's kubernetes.version, or else to the
+bundle's newest, one minor at a time. The runtime, etcd, the network plugin, the
+addons and the registry service follow the bundle too.
+
+It takes a snapshot of etcd and pushes the images. Then it upgrades the control
+planes one by one and the workers in batches, each drained and checked, and
+stops at the first that is not healthy. Running it again goes on from there.`,
+		Example: `  kkbundle upgrade -a new.tar.gz -f cluster.yaml --dry-run
+  kkbundle upgrade -a new.tar.gz -f cluster.yaml
+  kkbundle upgrade -a delta.tar.gz --base old.tar.gz -f cluster.yaml --batch 5`,
+	}
+	var (
+		o          installer.UpgradeOptions
+		kubeSphere bool
+	)
+	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
+	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's renewed kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	flags.StringVar(&o.Overrides.KubernetesVersion, "with-kubernetes", "", "go to this `VERSION` of Kubernetes, whatever the file says")
+	flags.BoolVar(&kubeSphere, "with-kubesphere", false, "upgrade KubeSphere; its version may follow as an argument")
+	flags.IntVar(&o.Batch, "batch", 0, "upgrade `N` workers at once (default a tenth of them)")
+	flags.DurationVar(&o.DrainTimeout, "drain-timeout", 0, "give a node's pods this `TIME` to leave (default 10m)")
+	flags.BoolVar(&o.Force, "force", false, "also evict pods that no controller will start again")
+	flags.BoolVar(&o.SkipDrain, "skip-drain", false, "leave the pods on each node while it is upgraded")
+	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
+	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons as they are")
+	cmd.MarkFlagsMutuallyExclusive("skip-drain", "force")
+	cmd.MarkFlagsMutuallyExclusive("skip-drain", "drain-timeout")
+	cmd.Args = versionAfter(&kubeSphere)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if o.Batch < 0 || o.DrainTimeout < 0 {
+			return fault.Invalid.Errorf("--batch and --drain-timeout must not be negative")
+		}
+		return cluster.withBundle(cmd, bundle, func(options installer.Options) (err error) {
+			if o.Options = options; kubeSphere {
+				if o.Overrides.KubeSphereVersion, err = kubeSphereVersion(args, options); err != nil {
+					return err
+				}
+			}
+			return installer.Upgrade(cmd.Context(), o)
+		})
+	}
+	return acceptKubeKeyFlags(cmd,
+		idleFlag{name: "with-etcd", why: "etcd always follows the bundle"},
+		idleFlag{name: "skip-pull-images", why: "nodes pull from the cluster's registry before they are drained"},
+		idleFlag{name: "skip-dependency-check", why: "a check is waived by its name, with --ignore-check"})
+}

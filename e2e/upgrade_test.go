@@ -1,0 +1,162 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"kkbundle.dev/kkbundle/e2e/lab"
+	"kkbundle.dev/kkbundle/e2e/lab/upstream"
+)
+
+func (s *scenario) startUpgrade(bundle string, flags ...string) *lab.Process {
+	return s.StartKkbundle(lab.Command{Args: append([]string{"upgrade", "-a", bundle, "-f", "cluster.yaml"}, flags...), Timeout: time.Hour})
+}
+
+func (s *scenario) upgrade(bundle string, flags ...string) lab.Result {
+	return s.startUpgrade(bundle, flags...).Wait()
+}
+
+// wantUpgraded checks that all of Kubernetes is at a version and takes pods, and that no command finds anything left to do.
+func (s *scenario) wantUpgraded(t *testing.T, bundle, version string, runtime upstream.Runtime, nodes ...string) {
+	t.Helper()
+	s.wantNodes(t, version, runtime, nodes...)
+	for image := range strings.FieldsSeq(s.get(t, "{.items[*].spec.containers[*].image}", "pods", "-n", "kube-system")) {
+		if strings.Contains(image, "/kube-") && !strings.HasSuffix(image, ":v"+version) {
+			t.Errorf("%s still runs", image)
+		}
+	}
+	equal(t, "cordons", s.get(t, "{.items[*].spec.unschedulable}", "nodes"), "")
+	s.bundle = bundle
+	s.upgrade(bundle, "--dry-run").Want(t, 0, nothingToDo)
+	s.install("--dry-run").Want(t, 0, nothingToDo)
+	s.Kkbundle("status", "-f", "cluster.yaml").Want(t, 0, "v"+version)
+}
+
+// replace edits a file of the operator's.
+func replace(t *testing.T, name, old, text string) {
+	t.Helper()
+	contains(t, name, read(t, name), old)
+	write(t, name, strings.ReplaceAll(read(t, name), old, text))
+}
+
+// TestUpgrade goes up two minors from a delta, on three control planes, under a Service that must answer every poll.
+func TestUpgrade(t *testing.T) {
+	const from, hop, to, delta = "1.32.3", "1.33.4", upstream.Kubernetes, "new.tar.gz"
+	s := newScenario(t, "", 4, hop) // This kubectl suits all three.
+	write(t, "cluster.yaml", lab.ClusterFile(s.Hosts...)+"  controlPlaneEndpoint: {internalLoadbalancer: haproxy}\n  kubernetes: {version: v"+from+"}\n")
+	replace(t, "cluster.yaml", "control-plane: [node1]", "control-plane: [node1, node2, node3]")
+	replace(t, "cluster.yaml", "worker: [node2, node3, node4]", "worker: [node4]")
+	nodes, images := []string{"node1", "node2", "node3", "node4"}, []string{upstream.HAProxy}
+	s.build(t, upstream.Manifest{Kubernetes: from, Images: images})
+	s.mustInstall(t)
+	poller := s.poll(t, nodes...)
+	replace(t, "cluster.yaml", "version: v"+from, "version: v"+to)
+
+	t.Run("a missing hop is found on either side", func(t *testing.T) {
+		check(t, s.WriteManifest("new.yaml", upstream.Manifest{Images: images}))
+		s.Build("-m", "new.yaml", "-f", "cluster.yaml", "--base", s.bundle, "-o", "short.tar.gz").Must(t)
+		s.Kkbundle("verify", "-a", "short.tar.gz", "-f", "cluster.yaml", "--from", "v"+from).Want(t, 4, "Kubernetes v1.33")
+		s.upgrade("short.tar.gz", "-y").Want(t, 4, "Kubernetes v1.33", "nothing was changed")
+		check(t, os.Remove(lab.Path("short.tar.gz")))
+	})
+	require(t, "plan", func(t *testing.T) {
+		check(t, s.WriteManifest("new.yaml", upstream.Manifest{Hops: []string{hop}, Images: images}))
+		s.Build("-m", "new.yaml", "-f", "cluster.yaml", "--base", s.bundle, "-o", delta).Must(t)
+		s.Kkbundle("verify", "-a", delta, "-f", "cluster.yaml", "--from", "v"+from).Want(t, 0, "to v"+hop+" to v"+to)
+		s.Kkbundle("install", "-a", delta, "-f", "cluster.yaml", "-y").Want(t, 4, "kkbundle upgrade")
+		s.upgrade(delta, "--dry-run").Want(t, 0, "snapshot", "drain", "v"+hop+"/control-plane", "v"+to+"/workers-1")
+		s.wantNodes(t, from, upstream.WithContainerd, nodes...)
+	})
+	require(t, "killed in kubeadm, and in a drain", func(t *testing.T) {
+		upgrade := s.startUpgrade(delta, "-y")
+		check(t, upgrade.WaitFor("node2: v"+hop+"/control-plane: upgrade the control plane"))
+		time.Sleep(3 * time.Second)
+		upgrade.Kill()
+		s.Kkbundle("install", "-a", delta, "-f", "cluster.yaml", "--dry-run").Want(t, 4, "unfinished")
+
+		upgrade = s.startUpgrade(delta, "-y")
+		check(t, upgrade.WaitFor("node2: v"+hop+"/control-plane-node: drain"))
+		time.Sleep(time.Second)
+		upgrade.Kill()
+		equal(t, "the cordon", s.get(t, "{.spec.unschedulable}", "node", "node2"), "true")
+	})
+	require(t, "the same command finishes", func(t *testing.T) { s.upgrade(delta, "-y").Want(t, 0, "Kubernetes v"+to) })
+	poller.wantNoFailure(t)
+	s.wantUpgraded(t, delta, to, upstream.WithContainerd, nodes...)
+	contains(t, "etcd", s.get(t, "{.spec.containers[0].image}", "pod", "etcd-node3", "-n", "kube-system"), ":3.6.")
+	equal(t, "snapshots", s.Hosts[0].Run("sh", "-c", "ls /var/backups/kube_etcd/etcd-v"+from+"-before-upgrade-*.db | wc -l").Must(t), "1")
+	s.Hosts[1].Run("kubectl", "get", "nodes").Must(t)
+	s.greet(t, "node4", "node4")
+}
+
+// TestUpgradeStops moves the runtime, etcd's service and an addon too, and meets all that must stop an upgrade.
+func TestUpgradeStops(t *testing.T) {
+	const from, to, next = "1.33.4", upstream.Kubernetes, "new.tar.gz"
+	const addon = "{apiVersion: v1, kind: ConfigMap, metadata: {name: addon, namespace: default}, data: {release: old}}\n"
+	s := newScenario(t, "", 3, to)
+	write(t, "cluster.yaml", lab.ClusterFile(s.Hosts...)+"  addons: [{name: addon, sources: {yaml: {path: [addon.yaml]}}}]\n")
+	replace(t, "cluster.yaml", "  etcd: {type: kubeadm}\n", "    etcd: [node1, node2, node3]\n")
+	write(t, "addon.yaml", addon)
+	s.build(t, upstream.Manifest{Kubernetes: from, Etcd: upstream.OldEtcd}, "cluster.yaml", "addon.yaml")
+	s.mustInstall(t)
+	node2, node3 := s.Hosts[1], s.Hosts[2]
+	poller := s.poll(t, "node2", "node3", "node1")
+	replace(t, "addon.yaml", "old", "new")
+	check(t, s.WriteManifest("new.yaml", upstream.Manifest{Runtime: upstream.WithContainerd2}))
+	s.Build("-m", "new.yaml", "-f", "cluster.yaml", "-o", next).Must(t)
+	kubelets := func() string { return s.get(t, "{.items[*].status.nodeInfo.kubeletVersion}", "nodes") }
+
+	t.Run("refusals", func(t *testing.T) {
+		s.Kkbundle("install", "-a", next, "-f", "cluster.yaml", "-y").Want(t, 4, "v"+from)
+		s.upgrade(next, "--with-kubernetes", "v1.32.3", "-y").Want(t, 4, "cannot go back")
+
+		s.cluster.Kubectl("run", "bare", "--image", s.cluster.Image, "--overrides", `{"spec": {"nodeName": "node3"}}`, "--", "sleep", "3600").Must(t)
+		s.upgrade(next, "-y").Want(t, 4, "default/bare", "--force")
+		s.cluster.Kubectl("delete", "pod", "bare", "--now").Must(t)
+
+		node3.Run("systemctl", "stop", "etcd").Must(t)
+		s.upgrade(next, "-y").Want(t, 4, "health", "node3")
+		node3.Run("systemctl", "start", "etcd").Must(t)
+		equal(t, "kubelets", kubelets(), "v"+from+" v"+from+" v"+from)
+	})
+	require(t, "at a budget that lets no pod go", func(t *testing.T) {
+		s.cluster.Kubectl("create", "pdb", "strict", "--selector", "app=polled", "--min-available", "2").Must(t)
+		s.upgrade(next, "-y", "--drain-timeout", "15s").Want(t, 1, "disruption budget strict", "stays cordoned")
+		contains(t, "kubelets", kubelets(), "v"+from)
+		s.cluster.Kubectl("patch", "pdb", "strict", "--patch", `{"spec": {"minAvailable": 1}}`).Must(t)
+	})
+	require(t, "at a kubelet that does not start", func(t *testing.T) {
+		node2.Run("sh", "-c", "echo KUBELET_EXTRA_ARGS=--long-gone >/etc/default/kubelet").Must(t)
+		s.upgrade(next, "-y").Want(t, 1, "node2", "unknown flag: --long-gone")
+		equal(t, "kubelets", kubelets(), "v"+to+" v"+from+" v"+from)
+		equal(t, "node3's cordon", s.get(t, "{.spec.unschedulable}", "node", "node3"), "")
+		node2.Run("rm", "/etc/default/kubelet").Must(t)
+	})
+	require(t, "and goes on", func(t *testing.T) { s.upgrade(next, "-y").Must(t) })
+	poller.wantNoFailure(t)
+	s.wantUpgraded(t, next, to, upstream.WithContainerd2, "node1", "node2", "node3")
+	equal(t, "the addon", s.get(t, "{.data.release}", "configmap", "addon"), "new")
+	for _, h := range s.Hosts {
+		h.Run("sh", "-c", "set -a; . /etc/etcd.env; etcdctl endpoint status").Want(t, 0, upstream.Etcd)
+	}
+}
+
+// TestUpgradeOld takes the hops at which kubeadm's formats, the taints and the kubelet's flags changed.
+func TestUpgradeOld(t *testing.T) {
+	const from, to, next = "1.21.2", "1.25.3", "new.tar.gz"
+	s := newScenario(t, "", 2, "1.23.6")
+	write(t, "cluster.yaml", lab.ClusterFile(s.Hosts...))
+	s.build(t, upstream.Manifest{Kubernetes: from})
+	s.mustInstall(t)
+	poller := s.poll(t, "node1", "node2")
+	check(t, s.WriteManifest("new.yaml", upstream.Manifest{Kubernetes: to, Hops: []string{"1.22.4", "1.23.6", "1.24.3"}}))
+	s.Build("-m", "new.yaml", "-f", "cluster.yaml", "-o", next).Must(t)
+	s.upgrade(next, "-y").Must(t)
+	poller.wantNoFailure(t)
+	s.wantUpgraded(t, next, to, upstream.WithContainerd, "node1", "node2")
+	equal(t, "taints", s.get(t, "{.spec.taints[*].key}", "node", "node1"), "node-role.kubernetes.io/control-plane")
+}

@@ -1,0 +1,149 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// upgradedKey records what kubeadm has last upgraded a control plane to. Its pods show only that kubeadm began.
+const upgradedKey = "kubeadm/upgrade"
+
+// Release describes all that kubeadm's upgrade changes on a control plane.
+func Release(d needs.Decisions) string {
+	return strings.TrimSpace(d.KubernetesVersion + " " + d.Images[needs.CoreDNS] + " " + d.Images[needs.Etcd])
+}
+
+var upgradeProc = host.NewProc("control.upgrade", func(ctx context.Context, args []string, _ io.Reader) (_ struct{}, err error) {
+	const copies = site.KubeDir + "/tmp/kubeadm-backup-etcd-*"
+	others, _ := filepath.Glob(copies)
+	if _, err := host.Exec(ctx, host.Command{Args: append([]string{Kubeadm, "upgrade"}, args...), Timeout: 45 * time.Minute, Survive: true}); err != nil {
+		return struct{}{}, err
+	}
+	// kubeadm copies etcd's whole data for a rollback, which it no longer needs.
+	all, _ := filepath.Glob(copies)
+	for _, dir := range all {
+		if !slices.Contains(others, dir) {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return struct{}{}, errors.Join(err, syncFiles())
+})
+
+// KubeadmProgram describes kubeadm alone, which an upgrade needs before the other programs.
+func (c *Cluster) KubeadmProgram(_ context.Context, h *site.Host) (converge.Set, error) {
+	set := converge.Set{Part: state.PartKubernetes, Files: []converge.File{c.Program(artifact.Kubeadm, h, Kubeadm)}}
+	if h.IsControlPlane() {
+		set.Files = append(set.Files, files(kubeadm.ControlPlaneFiles(c.Input))...)
+	}
+	return set, nil
+}
+
+// OtherPrograms is Programs without kubeadm.
+func (c *Cluster) OtherPrograms(ctx context.Context, h *site.Host) (converge.Set, error) {
+	set, err := c.Programs(ctx, h)
+	set.Files = slices.DeleteFunc(set.Files, func(f converge.File) bool { return f.Path == Kubeadm })
+	return set, err
+}
+
+func (c *Cluster) isUpgraded(h *site.Host) bool {
+	return h.Facts.State.Done[upgradedKey] == Release(c.Record.Decisions)
+}
+
+// Upgrade observes that a control plane's pods are at this release. The lead must come first.
+func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	version := c.Record.Decisions.KubernetesVersion
+	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
+	if err != nil {
+		return nil, err
+	}
+	if !c.isUpgraded(h) {
+		// kubeadm's own preflight would pull images by names of its own, and wants a node that takes pods.
+		args := []string{"node", "--skip-phases=preflight"}
+		if h == c.Lead && !slices.ContainsFunc(c.ControlPlanes(), c.isUpgraded) {
+			work.Add("give the cluster kubeadm's and the kubelets' settings for "+version, func(ctx context.Context) error {
+				return c.runKubeadm(ctx, h, func() (invocation, error) {
+					return invocation{Args: []string{"init", "phase", "upload-config", "all"}, Config: config}, nil
+				})
+			})
+			args = []string{"apply", version, "--yes", "--force", "--ignore-preflight-errors=all"}
+			if c.Traits.UpgradePhases {
+				args = append(args, "--skip-phases=preflight")
+			}
+		}
+		work.Add("upgrade the control plane to "+version+" with kubeadm, which also renews its certificates", func(ctx context.Context) error {
+			if _, err := upgradeProc.Call(ctx, h.Conn, args); err != nil {
+				return c.Explain(ctx, h, err)
+			}
+			set := converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600}}}
+			if err := converge.Apply(ctx, h.Conn, set); err != nil {
+				return err
+			}
+			return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{upgradedKey: Release(c.Record.Decisions)}})
+		})
+	}
+	if len(work) > 0 || h.API().Ready(ctx) != nil {
+		work.Add("wait for the API server", func(ctx context.Context) error { return c.AwaitAPI(ctx, h) })
+	}
+	return work, nil
+}
+
+// RestoreAddons puts back what kkbundle had changed in CoreDNS and kube-proxy, which kubeadm's upgrade has replaced.
+func (c *Cluster) RestoreAddons(ctx context.Context) error {
+	work, err := c.Proxy(ctx, c.Lead)
+	if err == nil {
+		err = work.Apply(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return c.hastenDNS(ctx)
+}
+
+// PrepareKubelet brings the kubelet's configuration to this release. It takes effect when the kubelet restarts.
+func (c *Cluster) PrepareKubelet(ctx context.Context, h *site.Host) error {
+	if c.Record.Decisions.CRIDockerd() {
+		if err := c.leaveDockershim(ctx, h); err != nil {
+			return err
+		}
+	}
+	if !h.IsControlPlane() { // There it was part of the control plane's upgrade.
+		if _, err := upgradeProc.Call(ctx, h.Conn, []string{"node", "--skip-phases=preflight"}); err != nil {
+			return c.Explain(ctx, h, err)
+		}
+	}
+	have, err := converge.Read(ctx, h.Conn, kubeadm.FlagsPath)
+	if err != nil || have[kubeadm.FlagsPath] == nil {
+		return err
+	}
+	return converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: []converge.File{
+		{Path: kubeadm.FlagsPath, Content: kubeadm.ReviseFlags(c.Input, have[kubeadm.FlagsPath]), Restart: []string{KubeletUnit}},
+	}})
+}
+
+// leaveDockershim corrects the annotation from which kubeadm learns a node's runtime.
+func (c *Cluster) leaveDockershim(ctx context.Context, h *site.Host) error {
+	const key = "kubeadm.alpha.kubernetes.io/cri-socket"
+	node, err := c.API().Node(ctx, h.Name)
+	if err != nil || node == nil || !strings.Contains(node.Metadata.Annotations[key], "dockershim") {
+		return err
+	}
+	return c.API().Patch(ctx, kubeapi.NodePath(h.Name), struct {
+		Metadata kubeapi.Metadata `json:"metadata"`
+	}{kubeapi.Metadata{Annotations: map[string]string{key: kubeadm.CRISocket(c.Cluster, c.Record.Decisions)}}})
+}

@@ -1,0 +1,45 @@
+//go:build integration
+
+package nodes
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/apitest"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+// The oldest API server has only the beta of evictions. With no kubelet, the node is dead and no pod finishes stopping.
+func TestDrainOnRealAPIServers(t *testing.T) {
+	programs := nt.Programs(t, "kube-apiserver")
+	for _, program := range []string{programs[0], programs[len(programs)-1]} {
+		server := apitest.StartServer(t, program)
+		t.Run(server.Version, func(t *testing.T) {
+			api, ctx := server.ControlPlane(t), t.Context()
+			apitest.Eventually(t, func() error { return api.Ready(ctx) })
+			server.Must(t, []byte(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}`), "create", "-f", "-")
+			server.Must(t, nil, "create", "serviceaccount", "pods")
+			for name, owner := range map[string]string{"replica": "ReplicaSet", "daemon": "DaemonSet", "bare": "ConfigMap"} {
+				server.Must(t, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %q, "labels": {"app": %[1]q},
+					"ownerReferences": [{"apiVersion": "apps/v1", "kind": %q, "name": "o", "uid": "1", "controller": %t}]},
+					"spec": {"nodeName": "a", "serviceAccountName": "pods", "automountServiceAccountToken": false, "containers": [{"name": "c", "image": "i"}]}}`,
+					name, owner, name != "bare"), "create", "-f", "-")
+			}
+			state := func() string {
+				return string(server.Must(t, nil, "get", "node/a", "pod/daemon", "pod/replica", "--output",
+					`go-template={{range .items}}{{.metadata.name}}={{if or .spec.unschedulable .metadata.deletionTimestamp}}leaving{{else}}stays{{end}} {{end}}`))
+			}
+			d := &Drainer{API: func() kubeapi.Client { return api.Client }, Timeout: time.Minute}
+			nt.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), state()), "default/bare", "a=stays daemon=stays replica=stays")
+			d.Force = true
+			nt.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), state()), "<nil>", "a=leaving daemon=stays replica=leaving")
+			nt.Contains(t, fmt.Sprint(Uncordon(ctx, api.Client, "a"), state()), "<nil>", "a=stays")
+
+			server.Must(t, nil, "cordon", "a")
+			nt.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), Uncordon(ctx, api.Client, "a"), state()), "<nil> <nil>", "a=leaving")
+		})
+	}
+}

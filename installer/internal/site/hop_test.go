@@ -1,0 +1,34 @@
+package site
+
+import (
+	"reflect"
+	"testing"
+
+	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+// A field that is added to Site must be added to Hop too.
+func TestHopCarriesEveryField(t *testing.T) {
+	s := &Site{Cluster: nt.Cluster(t, ""), Bundle: bundletest.New(t).Image("pause:3.10").Open(), Hosts: []*Host{{}}, Registry: Registry{Kind: Harbor}}
+	for field, value := range reflect.ValueOf(s).Elem().Fields() {
+		switch {
+		case !field.IsExported() || !value.IsZero():
+		case value.Kind() == reflect.Pointer:
+			value.Set(reflect.New(field.Type.Elem()))
+		case value.CanInt():
+			value.SetInt(1)
+		}
+	}
+	hop := s.Hop(needs.Decisions{KubernetesVersion: "v1.34.3"}, nil)
+	for field, value := range reflect.ValueOf(hop).Elem().Fields() {
+		if field.IsExported() && value.IsZero() {
+			t.Errorf("a hop lacks %s", field.Name)
+		}
+	}
+	hop.SetUp()
+	if hop.Notef("shared"); !s.Up() || len(s.Notes()) != 1 {
+		t.Error("a hop must share its notes, and whether the cluster is up")
+	}
+}

@@ -1,0 +1,89 @@
+package upgrade
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Running is a kubelet or an API server, and the version that it reports.
+type Running struct{ Node, Program, Version string }
+
+// Survey is what a cluster runs.
+type Survey []Running
+
+// Ask returns the version of every kubelet, and of each API server that answers.
+func Ask(ctx context.Context, s *site.Site) (survey Survey, _ error) {
+	nodes, err := s.API().Nodes(ctx)
+	for _, node := range nodes {
+		survey = append(survey, Running{node.Metadata.Name, "kubelet", node.Status.NodeInfo.KubeletVersion})
+	}
+	for _, h := range s.ControlPlanes() {
+		var server struct{ GitVersion string }
+		if h.API().Ready(ctx) == nil && h.API().Get(ctx, "/version", &server) == nil {
+			survey = append(survey, Running{h.Name, "API server", server.GitVersion})
+		}
+	}
+	return survey, err
+}
+
+// Start returns the version that an upgrade starts from: the recorded one, unless all has been moved beyond it by other means.
+func (survey Survey) Start(recorded string) string {
+	if len(survey) == 0 {
+		return recorded
+	}
+	oldest := slices.MinFunc(survey, func(a, b Running) int { return kubeversion.CompareComponents(a.Version, b.Version) })
+	if v, _ := kubeversion.ParseComponent(oldest.Version); kubeversion.CompareComponents(oldest.Version, recorded) > 0 {
+		return v.String()
+	}
+	return recorded
+}
+
+// Check finds what keeps a cluster from setting out on the site's route.
+// A cluster in the middle of an upgrade need not be healthy: the upgrade waits where it stopped.
+func Check(ctx context.Context, s *site.Site, survey Survey, unfinished bool) (found preflight.Findings) {
+	var mu sync.Mutex
+	report := func(check, host, fix, format string, args ...any) {
+		mu.Lock()
+		defer mu.Unlock()
+		found = append(found, preflight.Finding{Check: check, Host: host, Severity: preflight.Error, Message: fmt.Sprintf(format, args...), Fix: fix})
+	}
+	first := s.Route.Hops[0].KubernetesVersion
+	for _, r := range survey {
+		if !slices.ContainsFunc(s.Cluster.Spec.Hosts, func(h manifest.Host) bool { return h.IsNode() && h.NodeName() == r.Node }) {
+			report(preflight.CheckUpgrade, "", "put it in the file, or remove it with 'kkbundle delete node'", "the node %s is not in the Cluster file, and would be left behind", r.Node)
+		} else if kubeversion.CompareComponents(r.Version, first) > 0 {
+			report(preflight.CheckUpgrade, r.Node, "use a bundle that has "+r.Version+", or a later release of its minor", "its %s is at %s, beyond the first hop to %s", r.Program, r.Version, first)
+		}
+	}
+	var wg sync.WaitGroup
+	for _, h := range s.Nodes() {
+		if !slices.ContainsFunc(survey, func(r Running) bool { return r.Node == h.Name }) {
+			report(preflight.CheckUpgrade, h.Name, "take it out of the file, and add it after the upgrade", "it is not a node of the cluster")
+		} else if !unfinished {
+			wg.Go(func() {
+				if err := health.Check(ctx, s, h); err != nil {
+					report(preflight.CheckHealth, h.Name, "repair it with 'kkbundle install' and the old bundle, or remove it with 'kkbundle delete node'", "%v", err)
+				}
+			})
+		}
+	}
+	if !unfinished {
+		members, err := etcd.AdminOf(s).Members(ctx)
+		if err = cmp.Or(err, members.Unhealthy()); err != nil {
+			report(preflight.CheckHealth, "", "bring every member back, since each is restarted in turn; 'kkbundle status' shows them", "%v", err)
+		}
+	}
+	wg.Wait()
+	slices.SortStableFunc(found, func(a, b preflight.Finding) int { return cmp.Compare(a.Host, b.Host) })
+	return found
+}

@@ -1,0 +1,82 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/nodes"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
+)
+
+const kubeletLimit = 4 * time.Minute
+
+// node observes one node's runtime and kubelet. It is drained if either changes, and takes pods again only once it is healthy.
+func (p *hop) node(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	var node kubeapi.Node
+	if err := p.API().Get(ctx, kubeapi.NodePath(h.Name), &node); err != nil {
+		return nil, err
+	}
+	runtime, err := runtimes.Daemons(p.Site)(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	programs, err := site.Sequence(site.Converge(p.kube.OtherPrograms), site.Converge(p.inside.Balancer))(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	behind := p.isBehind(node) != nil
+	drains := p.Drainer != nil && (behind || len(runtime) > 0)
+	if drains {
+		if _, err := p.Drainer.Check(ctx, h.Name); err != nil {
+			return nil, err
+		}
+		work.Add("drain the node", func(ctx context.Context) error { return p.Drainer.Drain(ctx, h.Name) })
+	}
+	work = append(work, runtime...)
+	if behind {
+		work.Add("upgrade the kubelet's configuration", func(ctx context.Context) error { return p.kube.PrepareKubelet(ctx, h) })
+	}
+	work = append(work, programs...)
+	if len(work) > 0 || nodes.Cordoned(node) || health.Check(ctx, p.Site, h) != nil {
+		work.Add("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return p.await(ctx, h) })
+	}
+	if drains || nodes.Cordoned(node) {
+		work.Add("let the node take pods again", func(ctx context.Context) error { return nodes.Uncordon(ctx, p.API(), h.Name) })
+	}
+	return work, nil
+}
+
+func (p *hop) isBehind(node kubeapi.Node) error {
+	if is := node.Status.NodeInfo.KubeletVersion; kubeversion.CompareComponents(is, p.Record.Decisions.KubernetesVersion) < 0 {
+		return fmt.Errorf("the node still reports the kubelet %s", is)
+	}
+	return nil
+}
+
+// await first waits to hear from the new kubelet: until then the node's status is the old one's.
+func (p *hop) await(ctx context.Context, h *site.Host) error {
+	err := engine.Until(ctx, kubeletLimit, 500*time.Millisecond, func() error {
+		var node kubeapi.Node
+		if err := p.API().Get(ctx, kubeapi.NodePath(h.Name), &node); err != nil {
+			return err
+		}
+		return p.isBehind(node)
+	})
+	if err != nil {
+		return converge.ExplainUnit(ctx, h.Conn, control.KubeletUnit, err)
+	}
+	if h.IsControlPlane() {
+		if err := p.kube.AwaitAPI(ctx, h); err != nil {
+			return err
+		}
+	}
+	return health.Await(ctx, p.Site, h)
+}
