@@ -37,7 +37,7 @@ func TestGrow(t *testing.T) {
 		before := first.Sh(started).Must(t)
 		write(t, "cluster.yaml", strings.NewReplacer("control-plane: [node1]", "control-plane: [node1, node2]", "etcd: [node1]", "etcd: [node1, node2, node3]").
 			Replace(withEtcdService(lab.ClusterFile(s.Hosts...))))
-		s.install("--dry-run").Want(t, 0, "learner", "NOT applied")
+		s.install("--dry-run").Want(t, 0, "learner", "--etcd-servers")
 		s.mustInstall(t)
 		s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1", "node2", "node3")
 		wantVoters(t)

@@ -24,6 +24,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/status"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
@@ -50,6 +51,7 @@ func procedures() []host.Procedure {
 		osconfig.Procs,
 		packages.Procs,
 		preflight.Procs,
+		settings.Procs,
 		state.Procs,
 		status.Procs,
 		teardown.Procs,

@@ -18,6 +18,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/security"
+	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
@@ -52,8 +53,8 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		members = s.EtcdHosts()
 		joins   = names{"join-control-plane", "join"}
 		running = without(s.Nodes(), harbor.Hosts(s)...)
-		// A restart of Docker restarts its containers, so nodes that have pods take turns.
-		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !runtimes.IsDocker(s) || !h.Joined() })
+		changed = settings.New(kube)
+		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !h.Joined() })
 		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
 	)
 	return slices.Concat(r.claim(), steps{
@@ -65,17 +66,19 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
 		s.Step(step{Name: "runtime", After: depotFirewall(s)}, without(running, inTurn...), runtimes.Observe(s)),
-		s.Step(step{Name: "runtime-in-turn", Serial: true}, inTurn, runtimes.Observe(s)),
-		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Programs), netsetup.ServiceRoute(s))),
+		s.Step(step{Name: "runtime-in-turn"}, inTurn, health.InTurn(s, settings.Runtime(s).Revertible(runtimes.Observe(s)))),
+		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Node), netsetup.ServiceRoute(s))),
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
-		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, store.Member),
+		s.Step(step{Name: "etcd", After: names{"etcd-start"}, Serial: true}, members, settings.Etcd.Revertible(store.Member)),
 		s.Step(step{Name: "control-plane"}, planes, site.Sequence(site.Converge(store.Client), kube.Prepare)),
-		s.Step(step{Name: "balancer"}, s.Nodes(), site.Converge(inside.Balancer)),
+		s.Step(step{Name: "balancer"}, s.Nodes(), inside.Rebalance),
+		s.Step(step{Name: "settings", Needs: names{"etcd"}}, changed.Order(), changed.Node),
 		s.Step(step{Name: "init", Needs: names{"etcd"}}, lead, site.Sequence(kube.Init, kube.Proxy)),
+		s.Step(step{Name: "cluster-settings", After: names{"settings"}}, lead, changed.Shared),
 		s.Step(step{Name: "network"}, lead, inside.Network),
-		s.Step(step{Name: "join-control-plane", Needs: names{"init"}, After: names{"network"}, Serial: true}, others, kube.Join),
-		s.Step(step{Name: "join", Needs: names{"init"}, After: only(kube.LosesQuorum(), names{"join-control-plane"})}, s.Workers(), kube.Join),
-		s.Step(step{Name: "endpoint"}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer)))),
+		s.Step(step{Name: "join-control-plane", Needs: names{"cluster-settings"}, After: names{"network"}, Serial: true}, others, kube.Join),
+		s.Step(step{Name: "join", Needs: names{"cluster-settings"}, After: only(kube.LosesQuorum(), names{"join-control-plane"})}, s.Workers(), kube.Join),
+		s.Step(step{Name: "endpoint"}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer), changed.Node))),
 		s.Step(step{Name: "labels"}, s.Nodes(), nodes.Observe(s)),
 		s.Step(step{Name: "kubeconfig"}, planes, site.Sequence(kube.Kubeconfigs, site.Converge(kube.RenewalTimer))),
 		s.Step(step{Name: "etcd-backup"}, members, site.Converge(store.BackupTimer)),
@@ -87,7 +90,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "post-cluster-install", Needs: names{"extras"}}, s.Hosts,
 			hooks.Observe(s, "postClusterInstall", s.Spec.System.PostClusterInstall)),
 		s.Step(step{Name: "addons", After: names{"post-cluster-install"}}, lead,
-			inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere)),
+			site.Sequence(inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), inside.Forget)),
 		s.Step(step{Name: "post-install", Needs: names{"addons"}}, s.Hosts,
 			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
 	}), nil

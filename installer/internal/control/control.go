@@ -76,6 +76,32 @@ func files(from []kubeadm.File, restart ...string) []converge.File {
 	return converted
 }
 
+// keeps reports whether a node that has joined has a file of settings. Only package settings then changes it, in the node's turn.
+func keeps(ctx context.Context, h *site.Host, path string) (bool, error) {
+	if !h.Joined() {
+		return false, nil
+	}
+	lacking, err := converge.Lacking(ctx, h.Conn, path)
+	return len(lacking) == 0, err
+}
+
+// DropIn returns the content of the file with a kubelet's flags.
+func (c *Cluster) DropIn(h *site.Host) []byte {
+	all := kubeadm.KubeletFiles(c.Input, node(h))
+	return all[slices.IndexFunc(all, func(f kubeadm.File) bool { return f.Path == kubeadm.KubeletDropInPath })].Content
+}
+
+// Node is Programs without a change to the flags of a kubelet that has joined.
+func (c *Cluster) Node(ctx context.Context, h *site.Host) (converge.Set, error) {
+	set, err := c.Programs(ctx, h)
+	if err != nil {
+		return set, err
+	}
+	kept, err := keeps(ctx, h, kubeadm.KubeletDropInPath)
+	set.Files = slices.DeleteFunc(set.Files, func(f converge.File) bool { return kept && f.Path == kubeadm.KubeletDropInPath })
+	return set, err
+}
+
 // Programs describes a node's Kubernetes programs and its kubelet's unit.
 func (c *Cluster) Programs(_ context.Context, h *site.Host) (converge.Set, error) {
 	set := converge.Set{

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -27,18 +26,15 @@ const (
 // Prepare observes the files that a control plane needs before its API server
 // starts and, on one that has joined, that none of kubeadm's has gone missing.
 func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error) {
-	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
+	config, err := c.Config(h)
 	if err != nil {
 		return nil, err
 	}
-	if h.Joined() {
-		if config, err = c.configInForce(ctx, h, config); err != nil {
-			return nil, err
-		}
-	}
-	set := converge.Set{
-		Part:  state.PartKubernetes,
-		Files: append(files(kubeadm.ControlPlaneFiles(c.Input)), converge.File{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600}),
+	set := converge.Set{Part: state.PartKubernetes, Files: files(kubeadm.ControlPlaneFiles(c.Input))}
+	if kept, err := keeps(ctx, h, kubeadm.ConfigPath); err != nil {
+		return nil, err
+	} else if !kept {
+		set.Files = append(set.Files, converge.File{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600})
 	}
 	if c.Record.Decisions.EtcdType == needs.EtcdKubeadm {
 		set.Dirs = []converge.Dir{{Path: StackedEtcdDir, Mode: 0o700}}
@@ -77,15 +73,9 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 	return work, err
 }
 
-// configInForce returns the configuration that a control plane was set up with, and says so if the file now gives another.
-func (c *Cluster) configInForce(ctx context.Context, h *site.Host, wanted []byte) ([]byte, error) {
-	have, err := converge.Read(ctx, h.Conn, kubeadm.ConfigPath)
-	if inForce := have[kubeadm.ConfigPath]; len(inForce) > 0 && !bytes.Equal(inForce, wanted) {
-		c.Notef("the file's settings for kubeadm (flags, SANs, feature gates, etcd's endpoints, kubeletConfiguration, kubeProxyConfiguration) "+
-			"differ from those in %s, and are NOT applied to a cluster that is running", kubeadm.ConfigPath)
-		return inForce, nil
-	}
-	return wanted, err
+// Config returns kubeadm's configuration for a node, with no secrets.
+func (c *Cluster) Config(h *site.Host) ([]byte, error) {
+	return kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
 }
 
 // Init observes that the lead runs a control plane, which it founds if the cluster has none.

@@ -33,6 +33,8 @@ type Deployer struct {
 	all   []workloads.Workload
 	// err is why there are no workloads. The first observation reports it, beside all other faults.
 	err error
+	// partial means that some of the file's workloads were left out.
+	partial bool
 
 	// api and put are the two ways to the lead: its API server and its files.
 	api func() kubeapi.Client
@@ -53,7 +55,7 @@ func New(s *site.Site, skipAddons bool) *Deployer {
 	if skipAddons {
 		cluster.Spec.Addons = nil
 	}
-	d := &Deployer{Site: s, api: s.API, put: putFiles, input: workloads.Input{
+	d := &Deployer{Site: s, partial: skipAddons, api: s.API, put: putFiles, input: workloads.Input{
 		Cluster: &cluster, Decisions: s.Record.Decisions, Selection: s.Selection, Open: s.Bundle.Open,
 		Target: s.Registry.Destination.Target, Upstreams: kubeadm.Upstreams(servers),
 	}}

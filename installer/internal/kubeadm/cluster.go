@@ -39,13 +39,15 @@ var strongCiphers = []string{
 	"TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
 }
 
-func (in Input) clusterConfiguration() (clusterConfiguration, error) {
+// components returns the ClusterConfiguration without its images.
+func (in Input) components() clusterConfiguration {
 	k, d, t := in.Cluster.Spec.Kubernetes, in.Decisions, in.Decisions.Traits()
 	config := clusterConfiguration{
 		Meta:                 in.meta("ClusterConfiguration"),
 		ClusterName:          k.ClusterName,
 		KubernetesVersion:    d.KubernetesVersion,
 		ControlPlaneEndpoint: in.endpoint(),
+		Etcd:                 etcd{External: in.Etcd},
 		Networking:           networking{k.DNSDomain, d.PodCIDR, d.ServiceCIDR},
 		APIServer:            in.apiServer(),
 		ControllerManager:    in.controllerManager(),
@@ -57,18 +59,20 @@ func (in Input) clusterConfiguration() (clusterConfiguration, error) {
 	if k.DisableKubeProxy && t.ConfigAPI == kubeversion.V1Beta4 {
 		config.Proxy = &proxy{Disabled: true}
 	}
+	return config
+}
 
+func (in Input) clusterConfiguration() (clusterConfiguration, error) {
+	config, d := in.components(), in.Decisions
 	var repositoryErr, dnsErr, etcdErr error
 	config.ImageRepository, repositoryErr = in.imageRepository()
 	config.DNS, dnsErr = in.dnsImage()
 	switch {
 	case d.EtcdType == needs.EtcdKubeadm:
-		config.Etcd.Local = new(imageMeta)
+		config.Etcd = etcd{Local: new(imageMeta)}
 		*config.Etcd.Local, etcdErr = in.imageMeta(needs.Etcd)
 	case in.Etcd == nil || len(in.Etcd.Endpoints) == 0:
 		etcdErr = fmt.Errorf("etcd.type is %s, but etcd has no endpoints", d.EtcdType)
-	default:
-		config.Etcd.External = in.Etcd
 	}
 	return config, errors.Join(repositoryErr, dnsErr, etcdErr)
 }

@@ -29,6 +29,8 @@ type Input struct {
 	Target func(reference string) (string, error)
 	// Upstreams is where cluster DNS sends other names, from kubeadm.Upstreams.
 	Upstreams []string
+	// BalancerImage, if set, is the image that a balancer runs already. HAProxy and KubeVIP then need no bundle.
+	BalancerImage string
 }
 
 // Phase says when a workload is applied. Plan returns them in this order.
@@ -194,6 +196,10 @@ func (i image) olderThan(version string) bool {
 }
 
 func (in Input) image(role needs.Role) (image, error) {
+	if in.BalancerImage != "" && (role == needs.HAProxy || role == needs.KubeVIP) {
+		ref, err := imageref.Parse(in.BalancerImage)
+		return image{in.BalancerImage, ref.Tag}, err
+	}
 	held, ok := in.Selection.Image(role)
 	if !ok {
 		return image{}, fmt.Errorf("the bundle has no %s image", role)

@@ -1,0 +1,31 @@
+package deploy
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+)
+
+// Forget observes that the record lists nothing that has left the file. Nothing is uninstalled: its volumes and its users' objects would go with it.
+func (d *Deployer) Forget(ctx context.Context, _ *site.Host) (work engine.Work, _ error) {
+	if !d.Up() || d.partial || d.err != nil {
+		return nil, nil
+	}
+	applied, err := d.readRecord(ctx)
+	for _, key := range slices.Sorted(maps.Keys(applied)) {
+		if key == recordKey(storageKey) || slices.ContainsFunc(d.all, func(w workloads.Workload) bool { return recordKey(w.Name) == key }) {
+			continue
+		}
+		what := "forget " + strings.ReplaceAll(key, "_", " ") + ", which has left the file; what it installed STAYS until you remove it with helm or kubectl"
+		work.Add(what, func(ctx context.Context) error {
+			return d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), recordSecret{Data: record{key: nil}})
+		})
+	}
+	return work, err
+}

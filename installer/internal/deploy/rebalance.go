@@ -1,0 +1,57 @@
+package deploy
+
+import (
+	"context"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+)
+
+// ForBalancers returns a Deployer with no bundle, which can only do Rebalance. Each balancer keeps its image.
+func ForBalancers(s *site.Site) *Deployer {
+	return &Deployer{Site: s, input: workloads.Input{Cluster: s.Cluster, Decisions: s.Record.Decisions}}
+}
+
+// Rebalance observes a node's balancer. Where one runs and must change, nodes take turns, and each waits for the new one.
+func (d *Deployer) Rebalance(ctx context.Context, h *site.Host) (engine.Work, error) {
+	pod := control.StaticPod{Site: d.Site, Host: h, Name: d.Site.Balancer()}
+	var running kubeyaml.Objects
+	if pod.Name != "" && h.Joined() {
+		have, err := converge.Read(ctx, h.Conn, pod.Path())
+		if err != nil {
+			return nil, err
+		}
+		running, _ = kubeyaml.Parse(have[pod.Path()]) // A damaged one is replaced like a missing one.
+	}
+	own := *d
+	if d.input.Selection == nil {
+		if len(running.Containers()) == 0 {
+			return nil, nil
+		}
+		own.input.BalancerImage = running.Containers()[0].Get("image").Text()
+	}
+	set, err := own.Balancer(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	work, err := converge.Observe(ctx, h.Conn, set)
+	if err != nil || len(work) == 0 || len(running) == 0 || len(set.Files) == 0 {
+		return work, err
+	}
+	var whats []string
+	for _, change := range work {
+		whats = append(whats, change.What)
+	}
+	return engine.Do("restart "+pod.Name+": "+strings.Join(whats, "; "), func(ctx context.Context) error {
+		// An edit by hand may have changed only the spelling, so the pod is not known to be a new one.
+		if err := work.Apply(ctx); err != nil {
+			return err
+		}
+		return pod.Restart(ctx)
+	}).InTurn(), nil
+}

@@ -1,0 +1,170 @@
+package settings
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/amend"
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+)
+
+const (
+	kubeletConfig = "/var/lib/kubelet/config.yaml"
+	startLimit    = 3 * time.Minute
+)
+
+func loadFrom(h *site.Host, paths ...string) func(context.Context) (files, error) {
+	return func(ctx context.Context) (files, error) {
+		contents, err := converge.Read(ctx, h.Conn, paths...)
+		texts := files{}
+		for path, content := range contents {
+			texts[path] = string(content)
+		}
+		return texts, err
+	}
+}
+
+func (f files) set(mode fs.FileMode, restart ...string) converge.Set {
+	set := converge.Set{Part: state.PartKubernetes}
+	for _, path := range slices.Sorted(maps.Keys(f)) {
+		set.Files = append(set.Files, converge.File{Path: path, Content: []byte(f[path]), Mode: mode, Restart: restart})
+	}
+	for _, unit := range restart {
+		set.Units = append(set.Units, converge.Unit{Name: unit})
+	}
+	return set
+}
+
+func (s *Settings) podPart(h *site.Host, name string, guard *health.Guard) (part, error) {
+	pod := control.StaticPod{Site: s.Site, Host: h, Name: name}
+	p := part{
+		name: name, verb: "restart " + name, wish: s.wishes.Cluster.OfPod(name), path: pod.Path(), open: amend.Pod, load: loadFrom(h, pod.Path()),
+		spell: func(ctx context.Context) (amend.Values, error) {
+			return s.spell(ctx, h, pod.Path(), amend.Pod, "control-plane", "all")
+		},
+		put: func(ctx context.Context, f files, how attempt) error {
+			write := func(ctx context.Context) error { return converge.Apply(ctx, h.Conn, f.set(0o600)) }
+			if err := guard.Note(ctx); err != nil {
+				return err
+			}
+			if how == fresh {
+				return pod.Replace(ctx, write)
+			}
+			if err := write(ctx); err != nil {
+				return err
+			}
+			return pod.Restart(ctx)
+		},
+	}
+	// The API server reads its own certificate for etcd at each connection, but etcd's CA only once.
+	if ca := s.Spec.Etcd.External.CAFile; name == amend.APIServer && ca != "" && s.Record.Decisions.EtcdType == needs.EtcdExternal && !s.hostsOnly {
+		content, err := os.ReadFile(s.Input.Cluster.Resolve(ca))
+		if err != nil {
+			return p, fmt.Errorf("etcd.external: %w", err)
+		}
+		p.reads = amend.Values{"the hash of etcd's CA": converge.Hash(content)[:12]}
+	}
+	return p, nil
+}
+
+func (s *Settings) kubeletPart(h *site.Host, guard *health.Guard) part {
+	dropIn := s.DropIn(h)
+	return part{
+		name: "the kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: kubeletConfig, open: amend.Fields,
+		whole: files{kubeadm.KubeletDropInPath: string(dropIn)}, load: loadFrom(h, kubeletConfig, kubeadm.KubeletDropInPath), spell: s.spellKubelet,
+		put: func(ctx context.Context, f files, how attempt) error {
+			if err := guard.Note(ctx); err != nil {
+				return err
+			}
+			// A restart that was cut off is in the host's record, so converge makes it up.
+			if err := converge.Apply(ctx, h.Conn, f.set(0o644, control.KubeletUnit)); err != nil {
+				return err
+			}
+			if err := s.awaitKubelet(ctx, h, f[kubeletConfig], guard.WasHealthy()); err != nil || how == undoing {
+				return converge.ExplainUnit(ctx, h.Conn, control.KubeletUnit, err)
+			}
+			return guard.Await(ctx)
+		},
+	}
+}
+
+// awaitKubelet waits until a kubelet that has just been started stays up, says that it is healthy and, if asked, has reached the API.
+// Its node's Ready says nothing of that: it stays true for most of a minute after a kubelet has gone.
+func (s *Settings) awaitKubelet(ctx context.Context, h *site.Host, config string, reports bool) error {
+	renewed := func() (string, error) {
+		var lease struct{ Spec struct{ RenewTime string } }
+		if !reports {
+			return time.Now().String(), nil
+		}
+		err := s.API().Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+h.Name, &lease)
+		return lease.Spec.RenewTime, err
+	}
+	before, err := renewed()
+	if err != nil {
+		return err
+	}
+	pid, exits, since := 0, 0, time.Now()
+	return engine.Until(ctx, startLimit, 250*time.Millisecond, func() error {
+		units, err := systemd.Show(ctx, h.Conn.Run, control.KubeletUnit)
+		if err != nil {
+			return err
+		}
+		unit := units[control.KubeletUnit]
+		if unit.PID != pid {
+			if pid != 0 {
+				exits++
+			}
+			pid, since = unit.PID, time.Now()
+		}
+		// One that refuses a flag is gone before it is seen.
+		if exits >= 2 || pid == 0 && time.Since(since) > 15*time.Second {
+			return engine.Lasting(errors.New("the kubelet exits as soon as it starts"))
+		}
+		if url := kubeletHealthURL(config); url != "" {
+			if err := control.Probe(ctx, h, url); err != nil {
+				return fmt.Errorf("the kubelet is not healthy: %w", err)
+			}
+		}
+		if now, err := renewed(); err != nil || now == before {
+			return cmp.Or(err, errors.New("the kubelet does not reach the API server"))
+		}
+		if pid == 0 || time.Since(since) < 2*control.Steady {
+			return errors.New("the kubelet does not stay up")
+		}
+		return nil
+	})
+}
+
+// field returns a top-level scalar of a document, or "".
+func field(document, name string) string {
+	if objects, _ := kubeyaml.Parse([]byte(document)); len(objects) > 0 {
+		return objects[0].Get(name).Text()
+	}
+	return ""
+}
+
+// kubeletHealthURL returns "" if the configuration turns the endpoint off.
+func kubeletHealthURL(config string) string {
+	port := cmp.Or(field(config, "healthzPort"), "10248")
+	if port == "0" {
+		return ""
+	}
+	return "http://" + net.JoinHostPort(cmp.Or(field(config, "healthzBindAddress"), "127.0.0.1"), port) + "/healthz"
+}

@@ -1,0 +1,102 @@
+package settings
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/amend"
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+const (
+	proxy       = "kube-proxy"
+	proxyConfig = "config.conf"
+)
+
+// proxyPart restarts the pods itself. They have no readiness probe, so their DaemonSet would roll a bad setting out to every node.
+func (s *Settings) proxyPart() part {
+	const connection = "clientConnection"
+	wish := amend.Wish{Values: s.wishes.Proxy.Values.With(nil, nil)}
+	wish.Values[connection] = amend.Underlay(wish.Values[connection], "kubeconfig", "/var/lib/kube-proxy/kubeconfig.conf")
+	p := s.mapPart(proxy, proxyConfig, wish, amend.Fields)
+	p.verb, p.reads = "restart kube-proxy on each node in turn", amend.Values{"the API's address": s.workersAddress()}
+	// kubeadm cannot be asked for its spelling of this file, so only a change in the Cluster file counts, once there is a record.
+	p.assume = func(live amend.Values) amend.Values {
+		unmet := slices.DeleteFunc(slices.Clone(s.wishes.Proxy.Given), func(key string) bool { return amend.Covers(live[key], wish.Values[key]) })
+		return wish.Values.With(nil, unmet)
+	}
+	write, begun := p.put, 0
+	p.put = func(ctx context.Context, f files, how attempt) error {
+		if err := write(ctx, f, how); err != nil {
+			return err
+		}
+		nodes := slices.DeleteFunc(s.Nodes(), func(h *site.Host) bool { return !h.Joined() })
+		if how == undoing {
+			nodes = nodes[:begun]
+		}
+		for i, h := range nodes {
+			if begun = max(begun, i+1); how == unsure { // An earlier run may have reached any of them.
+				begun = len(nodes)
+			}
+			host.Note(ctx, "restart kube-proxy on "+h.Name)
+			if err := s.restartProxy(ctx, h, f[proxyConfig]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return p
+}
+
+// workersAddress says where workers find the API. A pod keeps the /etc/hosts that it was started with.
+func (s *Settings) workersAddress() string {
+	if address, shared := s.SharedAddress(); shared {
+		return address.String()
+	}
+	switch {
+	case s.Balancer() == site.HAProxy:
+		return "each node's own"
+	case s.Spec.ControlPlaneEndpoint.ExternalDNS:
+		return "the one in DNS"
+	}
+	return "that of " + s.Record.Founder
+}
+
+func (s *Settings) restartProxy(ctx context.Context, h *site.Host, config string) error {
+	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(s.Site)}
+	old, err := containers.Instances(ctx, proxy)
+	if err != nil {
+		return err
+	}
+	query := url.Values{"labelSelector": {"k8s-app=" + proxy}, "fieldSelector": {"spec.nodeName=" + h.Name}}
+	if err := s.API().Delete(ctx, kubeapi.SystemPath("pods", "")+"?"+query.Encode()); err != nil {
+		return err
+	}
+	address, port, err := net.SplitHostPort(field(config, "healthzBindAddress"))
+	if err != nil {
+		address, port = field(config, "healthzBindAddress"), "10256"
+	}
+	probe := "http://" + net.JoinHostPort(cmp.Or(address, "0.0.0.0"), port) + "/healthz"
+	watch := control.Succession{Old: old, NewPod: true}
+	err = engine.Until(ctx, startLimit, 500*time.Millisecond, func() error {
+		now, err := containers.Instances(ctx, proxy)
+		if err != nil {
+			return err
+		}
+		return watch.Judge(now, func() error { return control.Probe(ctx, h, probe) })
+	})
+	if err != nil {
+		return engine.Explain(fmt.Errorf("kube-proxy on %s: %w", h.Name, err), containers.Log(ctx, proxy), "remove the cause, then run the same command again")
+	}
+	return nil
+}

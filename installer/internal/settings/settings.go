@@ -1,0 +1,121 @@
+// Package settings brings a running cluster's control plane, kubelets and kube-proxy
+// to what the Cluster file now says, one host at a time.
+//
+// Beside each part lies a record of the settings last applied to it, by which one that has left the
+// file is told from one that somebody else made. While a part changes, the record also holds its old files.
+package settings
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"kkbundle.dev/kkbundle/installer/internal/amend"
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+)
+
+// Settings are those of one cluster.
+type Settings struct {
+	*control.Cluster
+	wishes kubeadm.Wishes
+	// hostsOnly limits the work to what follows from the list of hosts, which needs no bundle.
+	hostsOnly bool
+
+	mu      sync.Mutex
+	kubelet amend.Values
+}
+
+// New returns the settings of a cluster.
+func New(c *control.Cluster) *Settings {
+	return &Settings{Cluster: c, wishes: kubeadm.WishesOf(c.Input)}
+}
+
+// OfHosts returns those settings alone that follow from the list of hosts.
+func OfHosts(c *control.Cluster) *Settings {
+	s := New(c)
+	s.hostsOnly = true
+	return s
+}
+
+// Order returns the nodes that have joined, in the order of their turns: one whose change was cut off, then control planes, then workers.
+func (s *Settings) Order() []*site.Host {
+	var cutOff, rest []*site.Host
+	for _, h := range s.Nodes() {
+		if h.Joined() && isCutOff(h) {
+			cutOff = append(cutOff, h)
+		} else if h.Joined() {
+			rest = append(rest, h)
+		}
+	}
+	return append(cutOff, rest...)
+}
+
+// Node observes the settings on a node that has joined.
+func (s *Settings) Node(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	recorded, err := state.Read.Call(ctx, h.Conn, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	guard := &health.Guard{Site: s.Site, Host: h}
+	var parts []part
+	if h.IsControlPlane() {
+		if work, err = s.certificate(ctx, h, onHost(h, recorded, "certificate")); err != nil {
+			return nil, err
+		}
+		for _, name := range []string{amend.APIServer, "kube-controller-manager", "kube-scheduler"} {
+			p, err := s.podPart(h, name, guard)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, p)
+		}
+	}
+	if !s.hostsOnly {
+		parts = append(parts, s.kubeletPart(h, guard))
+	}
+	var cutOff engine.Work
+	for _, p := range parts {
+		book := onHost(h, recorded, p.name)
+		own, err := s.observe(ctx, p, book)
+		if err != nil {
+			return nil, err
+		}
+		if book.Before != nil { // The other parts may depend on this one, which may be down.
+			cutOff = append(cutOff, own...)
+		} else {
+			work = append(work, own...)
+		}
+	}
+	if work = append(cutOff, work...); slices.ContainsFunc(work, func(c engine.Change) bool { return c.InTurn }) {
+		work = append(work, guard.Work()...)
+	}
+	if !h.IsControlPlane() {
+		return work, nil
+	}
+	last, err := s.configFile(ctx, h)
+	return append(work, last...), err
+}
+
+// configFile observes a control plane's copy of kubeadm's configuration. It comes last, so that it never holds a setting that failed.
+func (s *Settings) configFile(ctx context.Context, h *site.Host) (engine.Work, error) {
+	have, err := converge.Read(ctx, h.Conn, kubeadm.ConfigPath)
+	if err != nil || have[kubeadm.ConfigPath] == nil {
+		return nil, err
+	}
+	var config []byte
+	if s.hostsOnly {
+		config, err = kubeadm.WithHosts(s.Input, have[kubeadm.ConfigPath])
+	} else {
+		config, err = s.Config(h)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return converge.Observe(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600}}})
+}
