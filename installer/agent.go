@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/adopt"
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
@@ -39,6 +40,7 @@ import (
 func procedures() []host.Procedure {
 	return slices.Concat(
 		[]host.Procedure{facts.Gather},
+		adopt.Procs,
 		control.Procs,
 		converge.Procs,
 		diagnose.Procs,

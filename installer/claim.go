@@ -29,6 +29,11 @@ func (r *run) claimAs(record state.Cluster) steps {
 }
 
 func recording(h *site.Host, record state.Cluster) engine.Work {
+	if h.Adopting {
+		return engine.Do("adopt the host from KubeKey: record the cluster, its decisions and its files in "+string(state.OnHost), func(ctx context.Context) error {
+			return state.Record(ctx, h.Conn, state.Entry{Cluster: &record})
+		})
+	}
 	if have := h.Facts.State.Cluster; have != nil && reflect.DeepEqual(*have, record) {
 		return nil
 	}

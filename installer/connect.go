@@ -1,6 +1,7 @@
 package installer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -40,6 +41,10 @@ type run struct {
 	plannable bool
 	// unreached are the hosts that have a finding in place of a connection.
 	unreached []*manifest.Host
+	// aside are hosts that are connected, and have been taken out of the site.
+	aside []*site.Host
+	// inheritedCA is the authority of a registry that KubeKey installed.
+	inheritedCA []byte
 	// proceeded is set once the plan has been accepted, even an empty one.
 	proceeded bool
 }
@@ -69,12 +74,19 @@ func start(ctx context.Context, o Options, name string) (*run, error) {
 	}
 	r.site.Cluster, r.site.Spec = r.Cluster, &r.Cluster.Spec
 	r.identify()
+	if err := r.recognise(ctx); err != nil {
+		r.close()
+		return nil, err
+	}
 	return r, nil
 }
 
+// connected returns the site's hosts and those that were set aside.
+func (r *run) connected() []*site.Host { return slices.Concat(r.site.Hosts, r.aside) }
+
 func (r *run) close() {
 	var wg sync.WaitGroup
-	for _, h := range r.site.Hosts {
+	for _, h := range r.connected() {
 		wg.Go(func() { _ = h.Conn.Close() })
 	}
 	wg.Wait()
@@ -114,7 +126,7 @@ func (r *run) connectAll(ctx context.Context) error {
 	wg.Wait()
 	for i, h := range hosts {
 		if h != nil {
-			r.adopt(h, &specs[i])
+			r.include(h, &specs[i])
 		} else if errs[i] != nil {
 			r.found, r.unreached = append(r.found, preflight.Unreachable(specs[i].NodeName(), errs[i])), append(r.unreached, &specs[i])
 		}
@@ -156,7 +168,7 @@ func (r *run) examine(ctx context.Context, conn *host.Conn, waiting func(string)
 	return h, nil
 }
 
-func (r *run) adopt(h *site.Host, spec *manifest.Host) {
+func (r *run) include(h *site.Host, spec *manifest.Host) {
 	h.Name, h.Spec, h.IPs = spec.NodeName(), spec, spec.InternalIPs()
 	r.site.Hosts = append(r.site.Hosts, h)
 }
@@ -187,7 +199,7 @@ func (r *run) connectLocal(ctx context.Context) error {
 		_ = conn.Close()
 		return err
 	}
-	r.adopt(h, &r.Cluster.Spec.Hosts[0])
+	r.include(h, &r.Cluster.Spec.Hosts[0])
 	return nil
 }
 
@@ -223,7 +235,7 @@ func (r *run) identify() {
 	if r.Bundle == nil { // Nothing will be installed, and the control planes may be gone already.
 		witnesses = append(witnesses, s.Hosts...)
 	}
-	slices.SortStableFunc(witnesses, func(a, b *site.Host) int { return rank(b) - rank(a) })
+	slices.SortStableFunc(witnesses, func(a, b *site.Host) int { return cmp.Or(rank(b)-rank(a), revision(b)-revision(a)) })
 	for _, h := range witnesses {
 		if recorded := h.Facts.State.Cluster; recorded != nil && recorded.Name == s.Record.Name {
 			s.Record = *recorded
@@ -246,4 +258,11 @@ func rank(h *site.Host) (n int) {
 		}
 	}
 	return n
+}
+
+func revision(h *site.Host) int {
+	if recorded := h.Facts.State.Cluster; recorded != nil {
+		return recorded.Revision
+	}
+	return 0
 }

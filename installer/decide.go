@@ -9,6 +9,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/removal"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
@@ -29,6 +30,10 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 		s.Record.Settled = false
 	}
 	r.chooseLead(ctx)
+	r.found = append(r.found, removal.Readmit(s)...)
+	if r.name == "install" { // An upgrade refuses to leave one behind.
+		r.found = append(r.found, removal.Unlisted(ctx, s)...)
+	}
 	recordedCopies := s.Record.RegistryHosts
 	if err := r.placeRegistry(); err != nil {
 		return err
@@ -144,6 +149,9 @@ func (r *run) placeRegistry() (err error) {
 	s := r.site
 	if s.Registry.Destination, err = registry.DestinationFor(r.Cluster); err != nil {
 		return err
+	}
+	if len(s.Registry.Destination.CA) == 0 {
+		s.Registry.Destination.CA = r.inheritedCA
 	}
 	for _, warning := range s.Registry.Destination.Warnings {
 		s.Notef("%s", warning)

@@ -107,6 +107,7 @@ func (r *run) show(planned []engine.Planned) error {
 
 // listed describes the file's hosts that have a role, reached or not.
 func (r *run) listed() (hosts []report.Host) {
+	connected := r.connected()
 	for _, spec := range r.Cluster.Spec.Hosts {
 		if len(spec.Roles) == 0 {
 			continue
@@ -115,7 +116,8 @@ func (r *run) listed() (hosts []report.Host) {
 		for _, role := range spec.Roles {
 			line.Roles = append(line.Roles, string(role))
 		}
-		if h := r.site.Host(line.Name); h != nil {
+		if i := slices.IndexFunc(connected, func(h *site.Host) bool { return h.Name == line.Name }); i >= 0 {
+			h := connected[i]
 			system := h.Facts.System.OS
 			system.Arch = h.Facts.Arch
 			line.System = system.String()
@@ -126,7 +128,7 @@ func (r *run) listed() (hosts []report.Host) {
 }
 
 func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
-	progress := report.NewProgress(r.Stderr, site.Names(r.site.Hosts), runner.Steps)
+	progress := report.NewProgress(r.Stderr, site.Names(r.connected()), runner.Steps)
 	runner.Notify = func(e engine.Event) {
 		switch e.Detail = r.log.Redact(e.Detail); e.Phase {
 		case engine.Waiting:

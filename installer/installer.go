@@ -144,6 +144,7 @@ func DeleteCluster(ctx context.Context, o DeleteOptions) error {
 	}
 	defer r.close()
 	r.found = append(r.found, preflight.Foreign(r.site)...)
+	r.refuseUnadopted()
 	r.plannable = true
 	return r.execute(ctx, func() (steps, error) { return deleteSteps(r, o.All), nil })
 }

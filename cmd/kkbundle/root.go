@@ -86,7 +86,7 @@ func newRootCommand() *cobra.Command {
 	section("On the far side",
 		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
-		newGroup("delete", "Remove what kkbundle installed", newDeleteClusterCommand()))
+		newGroup("delete", "Remove what kkbundle installed", newDeleteNodeCommand(), newDeleteClusterCommand()))
 	root.AddCommand(
 		newVersionCommand(),
 		newGroup("add", "KubeKey's spelling of install, for new hosts", alias(newInstallCommand(), "nodes")),

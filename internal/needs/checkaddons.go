@@ -14,7 +14,7 @@ import (
 // network checks the plugin's YAML or chart, and any image in it that has no role.
 func (ck *checker) network() error {
 	d := ck.d
-	if _, ok := plugins[d.Network]; !ok {
+	if _, ok := plugins[d.Network]; !ok || d.Adopted {
 		return nil
 	}
 	if d.Network == NetworkFlannel && flannelInCNIPlugins(d.NetworkVersion) {

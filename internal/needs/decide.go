@@ -52,6 +52,9 @@ type Decisions struct {
 	// LocalStorage asks for OpenEBS. KubeSphere turns it on; a caller may too, before Check.
 	LocalStorage bool `json:"localStorage,omitempty"`
 
+	// Adopted marks a cluster that KubeKey installed. Its network plugin and DNS cache are left alone, and so need not be in a bundle.
+	Adopted bool `json:"adopted,omitempty"`
+
 	// These are always in the file or its defaults. They are recorded because they cannot change.
 	PodCIDR     string `json:"podCIDR,omitempty"`
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
@@ -79,7 +82,7 @@ func Decide(c *manifest.Cluster, index *artifact.Index, recorded *Decisions) (De
 		dc.recorded = *recorded
 	}
 	k, n := c.Spec.Kubernetes, c.Spec.Network
-	d := Decisions{Images: dc.recorded.Images}
+	d := Decisions{Images: dc.recorded.Images, Adopted: dc.recorded.Adopted}
 
 	d.KubernetesVersion = dc.settle("kubernetes.version", k.Version, dc.recorded.KubernetesVersion,
 		"only 'kkbundle upgrade' changes a cluster's version", dc.newestKubernetes)
@@ -206,7 +209,7 @@ func (dc *decider) versions(d *Decisions, t kubeversion.Traits) {
 		d.EtcdVersion = dc.version("etcd", dc.recorded.EtcdVersion, dc.bundle.versions(artifact.Etcd),
 			func(v string) bool { return unfit(artifact.Etcd, v, t) == "" })
 	}
-	if plugin, ok := plugins[d.Network]; ok {
+	if plugin, ok := plugins[d.Network]; ok && !d.Adopted {
 		d.NetworkVersion = dc.version(d.Network, dc.recorded.NetworkVersion, dc.bundle.tags(plugin.main), func(v string) bool {
 			_, ok := dc.bundle.network(d.Network, v)
 			return ok

@@ -92,7 +92,7 @@ func (r *Route) hop(before Decisions, version string, last bool) (Decisions, err
 	}
 	t, runtime := d.Traits(), artifact.Component(d.Runtime)
 	d.RuntimeVersion = advance(before.RuntimeVersion, r.bundle.versions(runtime), last, func(v string) bool { return unfit(runtime, v, t) == "" })
-	if plugin, ok := plugins[d.Network]; ok {
+	if plugin, ok := plugins[d.Network]; ok && !d.Adopted {
 		d.NetworkVersion = advance(before.NetworkVersion, r.bundle.tags(plugin.main), last, func(v string) bool {
 			_, has := r.bundle.network(d.Network, v)
 			return has && !t.NetworkTooOld(d.Network, v)

@@ -34,16 +34,20 @@ func (s *Selection) WithKubeSphere(version string) *Selection {
 }
 
 // decidedVersion returns the version that a component must have, or "" if any will do.
-func (s *Selection) decidedVersion(component artifact.Component) string {
+func (s *Selection) decidedVersion(component artifact.Component) (version string) {
 	switch component {
 	case artifact.Kubeadm, artifact.Kubelet, artifact.Kubectl:
 		return s.d.KubernetesVersion
 	case artifact.Component(s.d.Runtime):
-		return s.d.RuntimeVersion
+		version = s.d.RuntimeVersion
 	case artifact.Etcd:
-		return s.d.EtcdVersion
+		version = s.d.EtcdVersion
 	}
-	return ""
+	// KubeKey chose these, and no file says which. Its hosts keep theirs, and a new one gets the bundle's.
+	if s.d.Adopted && !slices.Contains(s.bundle.versions(component), version) {
+		return ""
+	}
+	return version
 }
 
 // File returns a component's file for an architecture: at the decided version, else the newest.

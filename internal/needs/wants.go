@@ -57,7 +57,10 @@ func (w *wants) image(on hostSet, why string, roles ...Role) {
 func wantsOf(c *manifest.Cluster, d Decisions) *wants {
 	w := &wants{}
 	w.kubernetes(c, d)
-	w.network(c, d)
+	if !d.Adopted {
+		w.network(c, d)
+	}
+	w.balancer(c)
 	w.extras(c, d)
 	return w
 }
@@ -98,6 +101,9 @@ func (w *wants) network(c *manifest.Cluster, d Decisions) {
 	if d.NodeLocalDNS {
 		w.image(nodes, "kubernetes.nodelocaldns", NodeLocalDNS)
 	}
+}
+
+func (w *wants) balancer(c *manifest.Cluster) {
 	switch c.Spec.ControlPlaneEndpoint.InternalLoadbalancer {
 	case "haproxy":
 		w.image(pureWorkers, "internalLoadbalancer haproxy", HAProxy)

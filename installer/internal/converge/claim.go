@@ -113,7 +113,10 @@ func (k keeper) makeParents(part state.Part, path string) error {
 func (k keeper) claimFiles(ctx context.Context, record state.File, paths, units []string) error {
 	return k.store.Update(func(st *state.State) error {
 		for _, path := range paths {
-			if _, ours := st.Files[path]; ours {
+			if have, ours := st.Files[path]; ours {
+				if err := k.disinherit(st, path, have); err != nil {
+					return err
+				}
 				continue
 			}
 			claimed := record

@@ -169,6 +169,22 @@ func TestRemoveSparesPreciousDataInsideATree(t *testing.T) {
 	d.want(files{"tree/a/backups/one": "1", "shared/later": "2"})
 }
 
+func TestAnInheritedFileIsCopiedAsideButNotRestored(t *testing.T) {
+	d := newDisk(t, files{"conf": "KubeKey's"})
+	d.ok(nothing{}, d.store.Update(func(st *state.State) error {
+		st.Files[d.root+"conf"] = state.File{Part: state.PartRuntime, Inherited: true, StandsFor: state.Unsettled}
+		return nil
+	}))
+	for _, content := range []string{"one", "two"} {
+		d.ok(d.putFile("conf", content, putRequest{}))
+	}
+	if kept, err := os.ReadFile(d.store.Backups() + d.root + "conf"); string(kept) != "KubeKey's" {
+		t.Errorf("the copy is %q, %v", kept, err)
+	}
+	d.removeAll(false)
+	d.want(files{})
+}
+
 func TestPlanRestartsOnlyForAChange(t *testing.T) {
 	file := File{Path: "/conf", Content: []byte("new"), Restart: []string{"u"}}
 	same, running := seenFile{Exists: true, Ours: true, Mode: 0o644, SHA256: Hash(file.Content)}, seenUnit{}
@@ -184,10 +200,16 @@ func TestPlanRestartsOnlyForAChange(t *testing.T) {
 		{same, stale, "restart u;"},
 		{same, seenUnit{}, "start u;"},
 		{seenFile{Exists: true, Ours: true, Mode: 0o600, SHA256: same.SHA256}, running, "update /conf;restart u;"},
+		{seenFile{Exists: true, Ours: true, Inherited: true, Mode: 0o700, SHA256: same.SHA256}, running, ""},
+		{seenFile{Exists: true, Ours: true, Inherited: true, StandsFor: state.Unsettled}, running, "keep KubeKey's /conf;"},
+		{seenFile{Exists: true, Ours: true, Inherited: true, StandsFor: file.meaning()}, running, ""},
+		{seenFile{Ours: true, Inherited: true, StandsFor: file.meaning()}, running, "write /conf;restart u;"},
+		{seenFile{Exists: true, Ours: true, Inherited: true, StandsFor: "an earlier setting"}, running, "update /conf (the old file is kept in /var/lib/kkbundle/backup);restart u;"},
 		{seenFile{Exists: true}, running, "update /conf (the old file is kept in /var/lib/kkbundle/backup);restart u;"},
 	} {
 		p, got := planner{seen: sight{Files: map[string]seenFile{"/conf": c.file}, Units: map[string]seenUnit{"u": c.unit}}}, ""
 		p.file(file)
+		p.settle()
 		p.unit(Unit{Name: "u"})
 		for _, change := range p.work {
 			got += change.What + ";"

@@ -37,6 +37,9 @@ type seenFile struct {
 	Link         string
 	Mode         fs.FileMode
 	SHA256       string
+	// Inherited and StandsFor are from its record.
+	Inherited bool
+	StandsFor string
 }
 
 type seenUnit struct {
@@ -64,7 +67,8 @@ func (k keeper) look(ctx context.Context, q question, _ io.Reader) (sight, error
 		if err != nil {
 			return s, err
 		}
-		_, file.Ours = st.Files[path]
+		record, ours := st.Files[path]
+		file.Ours, file.Inherited, file.StandsFor = ours, record.Inherited, record.StandsFor
 		s.Files[path] = file
 	}
 	units, err := systemd.Show(ctx, host.Exec, q.Units...)

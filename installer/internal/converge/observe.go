@@ -26,6 +26,7 @@ func Observe(ctx context.Context, conn *host.Conn, set Set) (engine.Work, error)
 	for _, f := range set.Files {
 		p.file(f)
 	}
+	p.settle()
 	for _, path := range set.Absent {
 		if seen.Files[path].Ours {
 			p.work.Add("remove "+path, func(ctx context.Context) error {
@@ -80,6 +81,8 @@ type planner struct {
 	seen    sight
 	work    engine.Work
 	touched []string // units whose files the work changes
+	// kept has the inherited files that are looked at for the first time, each with what it stands for.
+	kept map[string]string
 }
 
 func (p *planner) dirs(dirs []Dir) {
@@ -113,11 +116,11 @@ func (p *planner) archive(a Archive) {
 func (p *planner) file(f File) {
 	have := p.seen.Files[f.Path]
 	// The mode of someone else's configuration is no reason to replace it.
-	modeFits := have.Mode == f.mode() || f.Shared || !have.Ours && f.mode()&0o111 == 0
+	modeFits := have.Mode == f.mode() || f.Shared || (!have.Ours || have.Inherited) && f.mode()&0o111 == 0
 	if f.Link != "" && have.Link == f.Link || f.Link == "" && have.SHA256 == f.sha256() && modeFits {
 		return
 	}
-	if f.lasting() && p.seen.Archives[f.Path] != "" && !f.Source.Upgrade {
+	if f.lasting() && p.seen.Archives[f.Path] != "" && !f.Source.Upgrade || p.standsIn(f, have) {
 		return
 	}
 	p.touched = append(p.touched, f.Restart...)
@@ -150,7 +153,7 @@ func describe(f File, have seenFile) string {
 	if f.Why != "" {
 		what += ": " + f.Why
 	}
-	if have.Exists && !have.Ours {
+	if have.Exists && (!have.Ours || have.Inherited) {
 		what += " (the old file is kept in " + state.OnHost.Backups() + ")"
 	}
 	return what

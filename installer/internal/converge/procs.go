@@ -20,9 +20,10 @@ var (
 	unpackProc    = host.NewProc("converge.unpack", onHost.unpack)
 	unitProc      = host.NewProc("converge.unit", onHost.unit)
 	releaseProc   = host.NewProc("converge.release", onHost.release)
+	keepProc      = host.NewProc("converge.keep", onHost.keep)
 	stopProc      = host.NewProc("converge.stop", onHost.stop)
 	removeProc    = host.NewProc("converge.remove", onHost.remove)
 )
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{lookProc, readProc, claimDirsProc, putProc, unpackProc, unitProc, releaseProc, stopProc, removeProc}
+var Procs = []host.Procedure{lookProc, readProc, claimDirsProc, putProc, unpackProc, unitProc, releaseProc, keepProc, stopProc, removeProc}

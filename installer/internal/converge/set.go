@@ -57,6 +57,8 @@ type File struct {
 	Shared bool
 	// Restart names the units that must restart when it changes.
 	Restart []string
+	// Implies is the content of other files that take effect only through this one. A file of KubeKey's gives way when it changes.
+	Implies []byte
 	// Why, if set, follows the path in the plan.
 	Why string
 }

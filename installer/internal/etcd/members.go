@@ -18,8 +18,8 @@ import (
 
 const (
 	healthLimit = 2 * time.Minute
-	// votingKey records that a member has had a vote, and so must never again start as a new one.
-	votingKey = "etcd/voting"
+	// VotingKey records that a member has had a vote, and so must never again start as a new one.
+	VotingKey = "etcd/voting"
 )
 
 // settings returns the bootstrap settings that a member has or, if it has never been set up, whether it must join.
@@ -50,7 +50,7 @@ func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, join
 }
 
 func hasVoted(h *site.Host) bool {
-	_, voted := h.Facts.State.Done[votingKey]
+	_, voted := h.Facts.State.Done[VotingKey]
 	return voted
 }
 
@@ -94,7 +94,7 @@ func (c *Cluster) Member(ctx context.Context, h *site.Host) (work engine.Work, e
 		if err := c.awaitHealth(ctx, h); err != nil {
 			return err
 		}
-		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{votingKey: memberName(h)}})
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{VotingKey: memberName(h)}})
 	})
 	return work, nil
 }

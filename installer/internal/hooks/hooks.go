@@ -52,7 +52,7 @@ func Observe(s *site.Site, list string, scripts []manifest.Script) site.Observer
 		})
 		name := cmp.Or(script.Name, fmt.Sprint("number ", i+1))
 		observers[i] = func(ctx context.Context, h *site.Host) (engine.Work, error) {
-			if script.Role != "" && !h.Spec.HasRole(script.Role) {
+			if script.Role != "" && !h.Spec.HasRole(script.Role) || h.Facts.State.Done[RanBefore(script)] != "" {
 				return nil, nil
 			}
 			sum, err := fingerprint()
@@ -75,6 +75,9 @@ func Observe(s *site.Site, list string, scripts []manifest.Script) site.Observer
 	}
 	return site.Sequence(observers...)
 }
+
+// RanBefore is the subject under which a host records that a script ran there before kkbundle came.
+func RanBefore(script manifest.Script) string { return "script/" + converge.Hash([]byte(script.Bash)) }
 
 // pack writes files and folders as a tar, each under its base name.
 func pack(w io.Writer, materials []string) error {

@@ -124,5 +124,8 @@ func ClusterDNS(c *manifest.Cluster, d needs.Decisions) netip.Addr {
 	if d.NodeLocalDNS {
 		return netip.MustParseAddr(NodeLocalDNSAddress)
 	}
+	if d.Adopted { // KubeKey deletes kube-dns, and gives its own Service the third address.
+		return c.Spec.Network.ServiceCIDRs()[0].Addr().Next().Next().Next()
+	}
 	return DNSServiceIP(c)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 )
 
 // Metadata is the part of every object's metadata that kkbundle reads.
@@ -60,6 +62,13 @@ type Node struct {
 		Addresses  []struct{ Type, Address string }
 		NodeInfo   struct{ KubeletVersion, ContainerRuntimeVersion string }
 	}
+}
+
+// IsControlPlane reports whether kubeadm has labelled the node as one.
+func (n Node) IsControlPlane() bool {
+	_, labelled := n.Metadata.Labels[kubeversion.TaintControlPlane]
+	_, labelledOfOld := n.Metadata.Labels[kubeversion.TaintMaster]
+	return labelled || labelledOfOld
 }
 
 // InternalIP returns the node's address of one family.

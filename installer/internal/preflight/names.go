@@ -44,6 +44,22 @@ const (
 	checkSystemd      = "systemd"
 )
 
+// The checks that concern a host's leaving. CheckUnlisted and CheckWorkloads only warn.
+const (
+	CheckControlPlane = "control-plane"
+	CheckLastRegistry = "last-registry"
+	CheckQuorum       = "quorum"
+	CheckRemoved      = "removed"
+	CheckUnlisted     = "unlisted"
+	CheckWorkloads    = "workloads"
+)
+
+// These are made elsewhere too.
+const (
+	CheckOtherCluster = checkOtherCluster
+	CheckSameMachine  = checkSameMachine
+)
+
 // The checks that only an upgrade makes.
 const (
 	CheckHealth  = "health"
@@ -51,7 +67,7 @@ const (
 )
 
 var waivable = []string{
-	CheckHealth,
+	CheckHealth, CheckUnlisted, CheckWorkloads,
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
 	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }
@@ -59,6 +75,10 @@ var waivable = []string{
 // binding has the checks that cannot be waived, each with the reason.
 var binding = func() map[string]string {
 	reasons := map[string]string{
+		CheckControlPlane: "the cluster would be left without an API server",
+		CheckLastRegistry: "no node could pull an image any more",
+		CheckQuorum:       "etcd would stop, and the cluster with it",
+		CheckRemoved:      "what it remembers of the cluster no longer holds",
 		checkBundle:       "what the bundle lacks cannot be installed",
 		checkDecisions:    "the change would break the installed cluster",
 		checkEtcdData:     "it may be another cluster's only copy of its data",

@@ -41,9 +41,7 @@ func (r runtime) containerd(ctx context.Context, h *site.Host) (converge.Set, er
 	program, version := Existing(h, "containerd"), r.Record.Decisions.RuntimeVersion
 	if program == "" {
 		program = programDir + "/containerd"
-		set.Dirs = []converge.Dir{
-			{Path: r.Spec.Registry.ContainerdDataDir, Mode: 0o711, Only: []string{"io.containerd.*", "tmpmounts"}}, {Path: "/opt/containerd", Mode: 0o711},
-		}
+		set.Dirs = r.containerdDirs()
 		set.Archives = []converge.Archive{{Key: "containerd", Source: r.Source(artifact.Containerd, h), Into: programDir, Restart: restart}}
 	} else {
 		var err error
@@ -104,9 +102,11 @@ func (r runtime) containerdFiles(ctx context.Context, h *site.Host, version2 boo
 		return nil, err
 	}
 	files := certificateFiles(accesses)
+	var implied []byte
 	for i, name := range names {
+		implied = append(implied, name+renderEndpoints(endpoints[name])...)
 		theirs := cmp.Or(string(have[paths[i]]), renderEndpoints(config.Inherited[name]))
 		files = append(files, converge.File{Path: paths[i], Content: []byte(mergeHosts(theirs, endpoints[name]))})
 	}
-	return append(files, converge.File{Path: containerdConfig, Content: config.Text, Mode: 0o600, Why: config.Why, Restart: []string{containerdUnit}}), nil
+	return append(files, converge.File{Path: containerdConfig, Content: config.Text, Mode: 0o600, Implies: implied, Why: config.Why, Restart: []string{containerdUnit}}), nil
 }

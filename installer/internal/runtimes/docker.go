@@ -38,11 +38,7 @@ func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error)
 	program := Existing(h, "dockerd")
 	if program == "" {
 		program = programDir + "/dockerd"
-		set.Dirs = []converge.Dir{
-			{Path: r.Spec.Registry.DockerDataDir, Mode: 0o710, Only: dockerData},
-			{Path: r.Spec.Registry.DockerDataDir + "/volumes", Mode: 0o701, Precious: true},
-			{Path: "/etc/docker", Only: []string{"key.json"}}, {Path: "/opt/containerd", Mode: 0o711},
-		}
+		set.Dirs = r.dockerDirs()
 		archive := converge.Archive{Key: "docker", Source: r.Source(artifact.Docker, h), Into: programDir, Restart: restart}
 		if Existing(h, "containerd") != "" || h.Spec.IsNode() && !IsDocker(r.Site) { // That containerd and its runc stay.
 			archive.Only = []string{"docker", "dockerd", "docker-init", "docker-proxy"}

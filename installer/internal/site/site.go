@@ -76,6 +76,9 @@ type Host struct {
 	// Skew is how far its clock is ahead of the operator's.
 	Skew time.Duration
 
+	// Adopting means that KubeKey set the host up, and that the state in Facts is yet to be written.
+	Adopting bool
+
 	joined atomic.Bool
 }
 

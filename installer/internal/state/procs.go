@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"maps"
 
@@ -22,6 +23,13 @@ type Entry struct {
 // Read returns a host's state.
 var Read = host.NewProc("state.read", func(context.Context, struct{}, io.Reader) (*State, error) {
 	return OnHost.Load()
+})
+
+// Presume has the agent of a host with no state act as if it had this one. The first change writes it.
+var Presume = host.NewProc("state.presume", func(_ context.Context, st *State, _ io.Reader) (struct{}, error) {
+	data, err := json.Marshal(st)
+	presumed.Store(&data)
+	return struct{}{}, err
 })
 
 var record = host.NewProc("state.record", func(_ context.Context, e Entry, _ io.Reader) (struct{}, error) {
@@ -52,4 +60,4 @@ func Record(ctx context.Context, conn *host.Conn, e Entry) error {
 }
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{Read, record}
+var Procs = []host.Procedure{Read, Presume, record}

@@ -52,6 +52,22 @@ type Cluster struct {
 	Storage string `json:"storage,omitempty"`
 	// Hardened narrows what the control plane and the kubelets expose.
 	Hardened bool `json:"hardened,omitempty"`
+	// Removed names the hosts that were taken out, or are being, and have not been added again.
+	Removed []string `json:"removed,omitempty"`
+	// Revision counts the changes to Removed, so that a host which missed one is not believed.
+	Revision int `json:"revision,omitempty"`
+	// KubeKey is set if KubeKey installed the cluster.
+	KubeKey *KubeKey `json:"kubeKey,omitempty"`
+}
+
+// KubeKey is what was found when a cluster was adopted.
+type KubeKey struct {
+	// EtcdCA identifies etcd's authority.
+	EtcdCA string `json:"etcdCA,omitempty"`
+	// EtcdClient is the certificate that kubeadm's configuration names for all API servers.
+	EtcdClient string `json:"etcdClient,omitempty"`
+	// Registry means that the registry hosts run KubeKey's registry, which is used and left alone.
+	Registry bool `json:"registry,omitempty"`
 }
 
 // Before is what a host had before kkbundle changed it, and so is not ours to remove.
@@ -92,7 +108,14 @@ type File struct {
 	Backup string `json:"backup,omitempty"`
 	// Shared marks a file that others edit too: only our lines are ever taken out of it.
 	Shared bool `json:"shared,omitempty"`
+	// Inherited marks a file that is still as KubeKey wrote it.
+	Inherited bool `json:"inherited,omitempty"`
+	// StandsFor, if set, is the hash of what kkbundle would write in its place. It stays while that is the same.
+	StandsFor string `json:"standsFor,omitempty"`
 }
+
+// Unsettled is the StandsFor of a file that no step has looked at yet.
+const Unsettled = "unsettled"
 
 // Dir is a folder that kkbundle made, or whose content it owns.
 type Dir struct {

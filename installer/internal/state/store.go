@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"kkbundle.dev/kkbundle/internal/atomicfile"
 )
@@ -26,13 +27,24 @@ func (s Store) file() string { return filepath.Join(string(s), "state.json") }
 // Backups is the folder below which replaced files are kept, each under its own path.
 func (s Store) Backups() string { return filepath.Join(string(s), "backup") }
 
-// Load reads the state. A host that has none gets an empty one.
-func (s Store) Load() (*State, error) {
-	st := &State{
+// New returns an empty state.
+func New() *State {
+	return &State{
 		Version: Version, Files: map[string]File{}, Dirs: map[string]Dir{}, Archives: map[string]Archive{},
 		Units: map[string]Unit{}, Undo: map[string][]string{}, Done: map[string]string{},
 	}
+}
+
+// presumed is the content that this agent takes for the state of a host that has none.
+var presumed atomic.Pointer[[]byte]
+
+// Load reads the state. A host that has none gets an empty one.
+func (s Store) Load() (*State, error) {
+	st := New()
 	data, err := os.ReadFile(s.file())
+	if instead := presumed.Load(); instead != nil && errors.Is(err, fs.ErrNotExist) {
+		data, err = *instead, nil
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return st, nil
 	} else if err != nil {

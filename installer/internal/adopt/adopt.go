@@ -1,0 +1,154 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Sighting is the hosts of a site that KubeKey has set up and that have no record yet.
+type Sighting struct {
+	site    *site.Site
+	hosts   []*site.Host
+	layouts []layout
+}
+
+// Recognise looks for KubeKey's cluster on a site's hosts. If it is the one that the file describes, the site
+// has its record from then on. Otherwise there is a finding for each host that must be left alone, and no Sighting.
+func Recognise(ctx context.Context, s *site.Site) (*Sighting, preflight.Findings) {
+	recorded := s.Record.KubeKey != nil
+	if s.Record.Settled && !recorded {
+		return nil, nil
+	}
+	seen, found := look(ctx, s)
+	record := s.Record
+	var whole differences
+	if !recorded {
+		i := slices.IndexFunc(seen.layouts, func(l layout) bool { return l.Plane != nil })
+		if i < 0 { // Preflight keeps away from what is left of a cluster.
+			return nil, found
+		}
+		record = recordOf(s, seen.layouts[i], seen.layouts)
+		whole = seen.ask(ctx, &record)
+	}
+	each := make([]differences, len(seen.hosts))
+	matches := whole == nil && found == nil
+	for i, h := range seen.hosts {
+		each[i] = compareHost(s, record, h.Spec, seen.layouts[i])
+		matches = matches && each[i] == nil
+	}
+	if matches {
+		s.Record, s.Traits = record, record.Decisions.Traits()
+		return seen, nil
+	}
+	for i, h := range seen.hosts {
+		f := preflight.Finding{Check: preflight.CheckOtherCluster, Host: h.Name, Severity: preflight.Error, Message: "it belongs to a cluster of KubeKey's that is not this file's"}
+		if reasons := slices.Concat(each[i], whole); reasons != nil {
+			f.Message += ": " + strings.Join(reasons, "; ")
+			f.Fix = "to adopt that cluster, correct the file; otherwise take the host out of it"
+		}
+		found = append(found, f)
+	}
+	return nil, found
+}
+
+func look(ctx context.Context, s *site.Site) (seen *Sighting, found preflight.Findings) {
+	layouts, errs := make([]layout, len(s.Hosts)), make([]error, len(s.Hosts))
+	var wg sync.WaitGroup
+	for i, h := range s.Hosts {
+		if units := h.Facts.Units; h.Facts.State.Cluster == nil && (units["kubelet.service"].Exists || units[etcd.Unit].Exists) {
+			wg.Go(func() { layouts[i], errs[i] = lookProc.Call(ctx, h.Conn, struct{}{}) })
+		}
+	}
+	wg.Wait()
+	seen = &Sighting{site: s}
+	for i, h := range s.Hosts {
+		if errs[i] != nil {
+			found = append(found, preflight.Unreachable(h.Name, errs[i]))
+		} else if layouts[i].Node != nil || layouts[i].Etcd != nil {
+			seen.hosts, seen.layouts = append(seen.hosts, h), append(seen.layouts, layouts[i])
+		}
+	}
+	return seen, found
+}
+
+// ask completes the record with what only the API knows, and compares that too. With no API, the hosts' files must do.
+func (k *Sighting) ask(ctx context.Context, record *state.Cluster) (d differences) {
+	s := k.site
+	record.Decisions.ProxyMode = cmp.Or(s.Spec.Kubernetes.ProxyMode, needs.ProxyIPTables)
+	for i, h := range k.hosts {
+		if slices.ContainsFunc(h.Facts.Network.Links, func(link facts.Link) bool { return link.Name == "kube-ipvs0" }) {
+			record.Decisions.ProxyMode = needs.ProxyIPVS
+		}
+		if l := k.layouts[i]; l.Plane == nil || clusterID(l.Node.CA) != record.ID || h.API().Ready(ctx) != nil {
+			continue
+		}
+		var proxy kubeapi.ConfigMap
+		var saved kubeapi.List[struct{ Metadata kubeapi.Metadata }]
+		all, err := h.API().Nodes(ctx)
+		if failed := h.API().Get(ctx, kubeapi.SystemPath("configmaps", "kube-proxy"), &proxy); failed == nil {
+			record.Decisions.ProxyMode = cmp.Or(after(`^mode: *`, proxy.Data["config.conf"]), needs.ProxyIPTables)
+		} else if !errors.Is(failed, kubeapi.ErrNotFound) {
+			err = cmp.Or(err, failed)
+		}
+		if err = cmp.Or(err, h.API().Get(ctx, "/api/v1/namespaces/kubekey-system/configmaps", &saved)); err != nil {
+			d.addf("it could not be examined: %v", err)
+		}
+		for _, n := range all {
+			if spec := s.Cluster.Host(n.Metadata.Name); spec == nil || !spec.IsNode() {
+				d.addf("the cluster has the node %s, and the file does not", n.Metadata.Name)
+			}
+		}
+		var names []string
+		for _, item := range saved.Items {
+			if name, ok := strings.CutSuffix(item.Metadata.Name, "-kubeconfig"); ok {
+				names = append(names, name)
+			}
+		}
+		if names != nil && !slices.Contains(names, record.Name) {
+			d.compare("the cluster's name", names[0], record.Name)
+		}
+		return d
+	}
+	return nil
+}
+
+// Presume has each host act, for this run, as if it had the site's record and owned what KubeKey put there.
+// That is written to the host with its first change.
+func (k *Sighting) Presume(ctx context.Context) error {
+	s := k.site
+	errs := make([]error, len(k.hosts))
+	var names []string
+	var wg sync.WaitGroup
+	for i, h := range k.hosts {
+		st := stateOf(s, h, k.layouts[i])
+		if st == nil {
+			continue
+		}
+		h.Facts.State, h.Adopting, names = st, true, append(names, h.Name)
+		wg.Go(func() {
+			if _, err := state.Presume.Call(ctx, h.Conn, st); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", h.Name, err)
+			}
+		})
+	}
+	wg.Wait()
+	if d := s.Record.Decisions; names != nil {
+		s.Notef("KubeKey set up %s: Kubernetes %s on %s %s, etcd.type %s, network.plugin %s, proxyMode %s. "+
+			"The cluster is adopted with its certificate authorities and its etcd, and its network plugin is left alone",
+			strings.Join(names, ", "), d.KubernetesVersion, d.Runtime, d.RuntimeVersion, d.EtcdType, d.Network, d.ProxyMode)
+	}
+	return errors.Join(errs...)
+}

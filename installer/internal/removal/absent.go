@@ -1,0 +1,67 @@
+package removal
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/needs"
+)
+
+// Unlisted warns of the nodes and etcd members that the Cluster file does not give a role. They stay as they are.
+func Unlisted(ctx context.Context, s *site.Site) (found preflight.Findings) {
+	if !s.Up() {
+		return nil
+	}
+	// A cluster that cannot be asked fails the steps, which say why.
+	strays := map[string][]string{}
+	all, _ := s.API().Nodes(ctx)
+	for _, node := range all {
+		if h := s.Cluster.Host(node.Metadata.Name); h == nil || !h.IsNode() {
+			strays[node.Metadata.Name] = []string{"a node"}
+		}
+	}
+	if admin := etcd.AdminOf(s); s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+		members, _ := admin.Members(ctx)
+		for _, m := range members {
+			if m.Name != "" && !slices.ContainsFunc(admin.Expected(), func(e etcd.Expected) bool { return e.Host == m.Host }) {
+				name := strings.ToLower(strings.TrimPrefix(m.Name, "etcd-"))
+				strays[name] = append(strays[name], "a member of etcd")
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(strays)) {
+		found = append(found, preflight.Finding{
+			Check: preflight.CheckUnlisted, Severity: preflight.Warning,
+			Message: fmt.Sprintf("%s is %s, but not in this file; it stays as it is", name, strings.Join(strays[name], " and ")),
+			Fix:     "put it back into the file, or run 'kkbundle delete node " + name + "'",
+		})
+	}
+	return found
+}
+
+// Readmit lets the file's hosts that were removed join again, and refuses those that have not been cleaned since.
+func Readmit(s *site.Site) (found preflight.Findings) {
+	var still []string
+	for _, name := range s.Record.Removed {
+		h := s.Host(name)
+		if h == nil {
+			still = append(still, name)
+		} else if h.Facts.State.Cluster != nil && h.Facts.State.Cluster.ID == s.Record.ID {
+			found = append(found, preflight.Finding{
+				Check: preflight.CheckRemoved, Host: name, Severity: preflight.Error, Message: "it was removed from the cluster, and has not been cleaned",
+				Fix: "take it out of the file, or run 'kkbundle delete node " + name + "' to clean it; then it can join again",
+			})
+		}
+	}
+	if len(still) < len(s.Record.Removed) {
+		s.Record.Removed = still
+		s.Record.Revision++
+	}
+	return found
+}

@@ -1,0 +1,173 @@
+// Package removal takes one host out of a running cluster.
+package removal
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/nodes"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// Removal is one host on its way out.
+type Removal struct {
+	// Site is the cluster that stays. Neither its file nor its hosts have the one that leaves.
+	*site.Site
+	// Name is the node name of the host that leaves.
+	Name string
+	// Listed is its entry in the Cluster file, or nil. Leaving is nil unless it was reached.
+	Listed  *manifest.Host
+	Leaving *site.Host
+	Drainer *nodes.Drainer
+
+	// drained is set if an earlier run has moved its pods. node and member are what the cluster had of it at the start.
+	drained bool
+	node    *kubeapi.Node
+	member  *etcd.Status
+}
+
+// addresses returns those that the host is known by.
+func (r *Removal) addresses() (all []netip.Addr) {
+	if r.Listed != nil {
+		all = r.Listed.InternalIPs()
+	}
+	for _, v6 := range []bool{false, true} {
+		if r.node != nil {
+			if ip, ok := r.node.InternalIP(v6); ok {
+				all = append(all, ip)
+			}
+		}
+	}
+	return all
+}
+
+// Known reports whether the cluster has, or has had, a host of this name. Check must have run.
+func (r *Removal) Known() bool {
+	return r.node != nil || r.member != nil || r.drained || r.heldRegistry() ||
+		r.Leaving != nil && r.Leaving.Facts.State.Cluster != nil
+}
+
+// heldRegistry asks the hosts' own records, since the site's leaves out a host that the file does not have.
+func (r *Removal) heldRegistry() bool {
+	return slices.ContainsFunc(r.Hosts, func(h *site.Host) bool { return slices.Contains(h.Facts.State.Cluster.RegistryHosts, r.Name) })
+}
+
+// WasControlPlane reports whether the host ran an API server.
+func (r *Removal) WasControlPlane() bool {
+	return r.node != nil && r.node.IsControlPlane() || r.Listed != nil && r.Listed.HasRole(manifest.RoleControlPlane)
+}
+
+// Strike takes the host out of the cluster's record, and notes there that it has been removed.
+func (r *Removal) Strike() {
+	record := &r.Record
+	if r.drained || !r.Known() {
+		return
+	}
+	without := func(names []string) []string {
+		return append([]string(nil), slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == r.Name })...) // nil if none, as it is read back
+	}
+	record.EtcdFounders, record.RegistryHosts = without(record.EtcdFounders), without(record.RegistryHosts)
+	if record.Founder == r.Name {
+		record.Founder = r.Lead.Name
+	}
+	record.Removed = append(slices.Clone(record.Removed), r.Name)
+	record.Revision++
+}
+
+// Drain observes that the node runs no pod that could run elsewhere.
+func (r *Removal) Drain(ctx context.Context, _ *site.Host) (engine.Work, error) {
+	if r.drained || r.node == nil {
+		return nil, nil
+	}
+	if _, err := r.Drainer.Check(ctx, r.Name); err != nil {
+		return nil, err
+	}
+	return engine.Do("cordon "+r.Name+" and evict its pods, within their disruption budgets", func(ctx context.Context) error {
+		return r.Drainer.Drain(ctx, r.Name)
+	}), nil
+}
+
+// Retire observes that a control plane no longer serves the API. An API server that is stopped while
+// its etcd still answers takes itself out of the kubernetes Service, and kube-vip hands its address over.
+func (r *Removal) Retire(ctx context.Context, h *site.Host) (engine.Work, error) {
+	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}
+	if h.Facts.State.Membership == "" || !containers.Running(ctx, "kube-apiserver") {
+		return nil, nil
+	}
+	return engine.Do("stop the control plane", func(ctx context.Context) error {
+		if err := systemd.Control(ctx, h.Conn.Run, "stop", "kubelet.service"); err != nil {
+			return err
+		}
+		for _, name := range []string{"kube-vip", "kube-scheduler", "kube-controller-manager", "kube-apiserver"} {
+			if err := containers.Restart(ctx, name); err != nil { // With no kubelet, they stay down.
+				return err
+			}
+		}
+		return nil
+	}), nil
+}
+
+// Member observes that etcd has no member on the host. The quorum is judged each time, since a drain may take long.
+func (r *Removal) Member(ctx context.Context, _ *site.Host) (engine.Work, error) {
+	if r.member == nil {
+		return nil, nil
+	}
+	admin := etcd.AdminOf(r.Site)
+	members, err := admin.Members(ctx)
+	if err == nil {
+		err = quorum(members, r.member.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return engine.Do("remove "+r.member.String()+" from etcd's members", func(ctx context.Context) error { return admin.Remove(ctx, r.member.ID) }), nil
+}
+
+// memberOf finds a host's member. One that has never started has an address, but no name yet.
+func memberOf(members etcd.Members, name string, addresses []netip.Addr, kind string) *etcd.Status {
+	if kind == needs.EtcdKubeKey {
+		name = "etcd-" + name
+	}
+	for i, m := range members {
+		if strings.EqualFold(m.Name, name) || m.Name == "" && m.Host == "" && slices.ContainsFunc(addresses, m.IsAt) {
+			return &members[i]
+		}
+	}
+	return nil
+}
+
+// Node observes that the cluster has no Node of the host's name. Its kubelet must have stopped, or it would register again when it restarts.
+func (r *Removal) Node(ctx context.Context, _ *site.Host) (engine.Work, error) {
+	if node, err := r.API().Node(ctx, r.Name); err != nil || node == nil {
+		return nil, err
+	}
+	return engine.Do("delete the node "+r.Name, func(ctx context.Context) error { return r.API().Delete(ctx, kubeapi.NodePath(r.Name)) }), nil
+}
+
+// Later returns an observer for what can be worked out only once the Node is gone.
+func (r *Removal) Later(what string, observe site.Observer) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		node, err := r.API().Node(ctx, r.Name)
+		if err != nil {
+			return nil, err
+		} else if node == nil {
+			return observe(ctx, h)
+		}
+		return engine.Do(what, func(ctx context.Context) error {
+			work, err := observe(ctx, h)
+			if err != nil {
+				return err
+			}
+			return work.Apply(ctx)
+		}), nil
+	}
+}

@@ -1,0 +1,88 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/adopt"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// recognise lets the run treat a cluster of KubeKey's as its own, if that is the one that the file describes.
+// The hosts of any other are dropped, as if they could not be reached.
+func (r *run) recognise(ctx context.Context) error {
+	s := r.site
+	sighting, found := adopt.Recognise(ctx, s)
+	r.found = append(r.found, found...)
+	for _, f := range found {
+		h := s.Host(f.Host)
+		s.Hosts, r.aside, r.unreached = without(s.Hosts, h), append(r.aside, h), append(r.unreached, h.Spec)
+	}
+	if s.Record.KubeKey == nil {
+		return r.interrupted(ctx)
+	}
+	if s.Record.Storage == "" {
+		s.Record.Storage = storage(s)
+	}
+	if sighting != nil {
+		if err := sighting.Presume(ctx); err != nil {
+			return err
+		}
+	}
+	if !s.Record.KubeKey.Registry {
+		return nil
+	}
+	return r.inheritRegistry(ctx)
+}
+
+// inheritRegistry makes the registry that KubeKey installed count as the site's own. Its hosts lose
+// their role, its name keeps leading to them, and its authority is the one that the nodes trust.
+func (r *run) inheritRegistry(ctx context.Context) error {
+	s, c := r.site, *r.Cluster
+	naming := registry.NamingFor(r.Cluster, "")
+	name, _ := site.Registry{Destination: registry.Destination{Naming: naming}}.HostPort()
+	_, listed := s.ListedAddress(name)
+	_, notAnAddress := netip.ParseAddr(name)
+	if servers := c.HostsWithRole(manifest.RoleRegistry); len(servers) > 0 && !listed && notAnAddress != nil {
+		c.Spec.DNS.NodeEtcHosts = fmt.Sprintf("%s %s\n%s", servers[0].InternalIP(), name, c.Spec.DNS.NodeEtcHosts)
+	}
+	c.Spec.Registry.Type, c.Spec.Hosts, c.Spec.RoleGroups = "", slices.Clone(c.Spec.Hosts), maps.Clone(c.Spec.RoleGroups)
+	delete(c.Spec.RoleGroups, manifest.RoleRegistry)
+	for i := range c.Spec.Hosts {
+		spec := &c.Spec.Hosts[i]
+		spec.Roles = slices.DeleteFunc(slices.Clone(spec.Roles), func(role manifest.Role) bool { return role == manifest.RoleRegistry })
+		if h := s.Host(spec.NodeName()); h != nil {
+			if h.Spec = spec; len(spec.Roles) == 0 {
+				s.Hosts, r.aside = without(s.Hosts, h), append(r.aside, h)
+			}
+		}
+	}
+	r.Cluster, s.Cluster, s.Spec = &c, &c, &c.Spec
+	s.Notef("the registry %s is KubeKey's: it is used as it is, and never changed or removed", naming.Host())
+
+	file := "/etc/docker/certs.d/" + naming.Host() + "/ca.crt"
+	for _, h := range s.Nodes() {
+		have, err := converge.Read(ctx, h.Conn, file)
+		if r.inheritedCA = have[file]; err != nil || h.Joined() && len(r.inheritedCA) > 0 {
+			return err
+		}
+	}
+	r.inheritedCA = nil
+	return nil
+}
+
+// refuseUnadopted keeps a cluster from being deleted that kkbundle has only just recognised.
+func (r *run) refuseUnadopted() {
+	s := r.site
+	if s.Record.KubeKey != nil && !slices.ContainsFunc(s.Hosts, func(h *site.Host) bool { return h.Facts.State.Cluster != nil && !h.Adopting }) {
+		r.refuse(preflight.CheckOtherCluster, fmt.Errorf("KubeKey installed cluster %s, and it has not been adopted", s.Record.Name),
+			"delete it with KubeKey, or adopt it with 'kkbundle install' first")
+	}
+}
