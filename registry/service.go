@@ -22,13 +22,22 @@ import (
 // mirror. Docker does not say which registry it means, so the host name has to.
 const HubMirrorName = api.HubMirrorName
 
-// ServiceConfig is the embedded registry's configuration file, which holds no secret.
+// Bucket is S3-compatible storage for the embedded registry.
+type Bucket = service.Bucket
+
+// ServiceConfig is the embedded registry's configuration file. Whoever can read it can push.
 type ServiceConfig struct {
 	// Listen is [HOST]:PORT.
-	Listen   string `json:"listen"`
-	DataDir  string `json:"dataDir"`
-	CertFile string `json:"certFile"`
-	KeyFile  string `json:"keyFile"`
+	Listen string `json:"listen"`
+	// DataDir holds the images, unless there is a Bucket.
+	DataDir  string  `json:"dataDir,omitempty"`
+	Bucket   *Bucket `json:"bucket,omitempty"`
+	CertFile string  `json:"certFile"`
+	KeyFile  string  `json:"keyFile"`
+	// PeersFile, if set, is a JSON list of the other copies, each as HOST:PORT, and CAFile
+	// vouches for them. The registry takes from them all that it lacks. Both files may change while it runs.
+	PeersFile string `json:"peersFile,omitempty"`
+	CAFile    string `json:"caFile,omitempty"`
 	// PushUser is the one user who may push. Without one the registry is read-only.
 	PushUser string `json:"pushUser,omitempty"`
 	// PushPasswordSHA256 comes from HashPassword.
@@ -61,10 +70,16 @@ func LoadServiceConfig(path string) (ServiceConfig, error) {
 
 func (c ServiceConfig) check() error {
 	var problems []error
-	for _, field := range [][2]string{{"listen", c.Listen}, {"dataDir", c.DataDir}, {"certFile", c.CertFile}, {"keyFile", c.KeyFile}} {
+	for _, field := range [][2]string{{"listen", c.Listen}, {"certFile", c.CertFile}, {"keyFile", c.KeyFile}} {
 		if field[1] == "" {
 			problems = append(problems, fmt.Errorf("%s is missing", field[0]))
 		}
+	}
+	if (c.DataDir == "") == (c.Bucket == nil) {
+		problems = append(problems, errors.New("either dataDir or bucket is needed"))
+	}
+	if c.PeersFile != "" && c.CAFile == "" {
+		problems = append(problems, errors.New("peersFile needs caFile"))
 	}
 	if sum, err := hex.DecodeString(c.PushPasswordSHA256); c.PushUser != "" && (err != nil || len(sum) != sha256.Size) {
 		problems = append(problems, errors.New("pushPasswordSHA256 is not 64 hexadecimal digits"))
@@ -91,7 +106,8 @@ func RunService(ctx context.Context, config ServiceConfig, log io.Writer, ready 
 	defer func() { _ = listener.Close() }()
 	sum, _ := hex.DecodeString(config.PushPasswordSHA256) // check has seen it.
 	handler, err := service.New(ctx, service.Options{
-		DataDir: config.DataDir, PushUser: config.PushUser, PushPasswordSHA256: sum, Certificate: certificate.Leaf, Log: log,
+		DataDir: config.DataDir, Bucket: config.Bucket, PeersFile: config.PeersFile, CAFile: config.CAFile,
+		PushUser: config.PushUser, PushPasswordSHA256: sum, Certificate: certificate.Leaf, Log: log,
 	})
 	if err != nil {
 		return fmt.Errorf("opening the registry's data: %w", err)

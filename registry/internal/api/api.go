@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"slices"
 	"time"
 
 	"kkbundle.dev/kkbundle/internal/imageref"
@@ -35,6 +36,29 @@ type Origin struct {
 	Tag        string `json:"tag,omitempty"`
 	Repository string `json:"repository"`
 	Digest     string `json:"digest"`
+}
+
+// ByOrigin returns where to look for what a route names by its original name. source is
+// the registry that the client takes the embedded one for, or "" if it does not say.
+func ByOrigin(origins []Origin, source string, route Route) (found []Route) {
+	names := []string{source + "/" + route.Repository}
+	if source == "" {
+		// Docker does not tell a mirror that it means Docker Hub, and other clients put the source in the path.
+		names = []string{route.Repository, imageref.DockerHub + "/" + route.Repository}
+	}
+	for _, name := range names {
+		for _, origin := range slices.Backward(origins) {
+			switch {
+			case origin.Name != name:
+			case imageref.IsDigest(route.Reference):
+				found = append(found, Route{origin.Repository, route.Kind, route.Reference})
+			case route.Kind == Manifests && origin.Tag != "" && origin.Tag == route.Reference:
+				// By digest, since another source's image may take the tag in that repository later.
+				found = append(found, Route{origin.Repository, route.Kind, origin.Digest})
+			}
+		}
+	}
+	return found
 }
 
 // Kind is the part of a path that follows the repository.

@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -21,7 +20,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/registry/internal/api"
-	"kkbundle.dev/kkbundle/registry/internal/document"
 )
 
 type server struct {
@@ -90,10 +88,8 @@ func (s *server) serveRoute(w http.ResponseWriter, r *http.Request, route api.Ro
 	switch {
 	case route.Kind == api.Manifests && found:
 		return s.serveManifest(w, r, manifest)
-	case route.Kind == api.Referrers && imageref.IsDigest(route.Reference):
-		return serveReferrers(w, r, c.referrers[route.Reference])
 	case route.Kind == api.Referrers:
-		api.Error(w, http.StatusBadRequest, "DIGEST_INVALID", "referrers are asked for by a SHA-256 digest")
+		api.ServeReferrers(w, r, route, func() ([]ocispec.Descriptor, error) { return c.referrers[route.Reference], nil })
 	case route.Kind == api.Blobs && c.blobs[route.Reference] && s.bundle.HasBlob(route.Reference):
 		return s.serveBlob(w, r, route.Reference)
 	case route.Kind == api.Blobs && c.blobs[route.Reference]:
@@ -145,22 +141,6 @@ func (s *server) serveBlob(w http.ResponseWriter, r *http.Request, digest string
 		}
 		s.warn(err.Error())
 	}
-	return nil
-}
-
-func serveReferrers(w http.ResponseWriter, r *http.Request, entries []ocispec.Descriptor) error {
-	if wanted := r.URL.Query().Get("artifactType"); wanted != "" {
-		// A "+" that the client did not escape arrives as a space.
-		wanted = strings.ReplaceAll(wanted, " ", "+")
-		entries = slices.DeleteFunc(slices.Clone(entries), func(d ocispec.Descriptor) bool { return d.ArtifactType != wanted })
-		w.Header().Set("OCI-Filters-Applied", "artifactType")
-	}
-	data, err := document.NewIndex(entries)
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", ocispec.MediaTypeImageIndex)
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
 	return nil
 }
 

@@ -54,7 +54,7 @@ type Client struct {
 
 // New returns a client. It does not use the network.
 func New(o Options) (*Client, error) {
-	config, err := o.TLS.config()
+	config, err := o.TLS.Config()
 	if err != nil {
 		return nil, fmt.Errorf("certificates for %s: %w", o.Host, err)
 	}

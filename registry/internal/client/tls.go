@@ -65,7 +65,8 @@ func (t *TLS) AddFiles(caFile, certFile, keyFile string) error {
 	return nil
 }
 
-func (t TLS) config() (*tls.Config, error) {
+// Config returns it in the form that a transport takes.
+func (t TLS) Config() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: t.SkipVerify}
 	if len(t.CA) > 0 {
 		pool, err := x509.SystemCertPool()

@@ -61,6 +61,29 @@ func Parse(data []byte) (*Document, error) {
 	if len(counts.Layers)+len(counts.Manifests) > MaxEntries {
 		return nil, fmt.Errorf("its manifest has more than the limit of %d entries", MaxEntries)
 	}
+	d, err := Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	entries := d.Manifests
+	switch d.MediaType {
+	case ocigraph.DockerManifestList, ocispec.MediaTypeImageIndex:
+		d.Layers = nil
+	case ocigraph.DockerManifest, ocispec.MediaTypeImageManifest:
+		d.Manifests, entries = nil, d.Blobs()
+	default:
+		return nil, fmt.Errorf("its manifest has the unknown media type %.100q", d.MediaType)
+	}
+	for _, entry := range entries {
+		if !imageref.IsDigest(string(entry.Digest)) || entry.Size < 0 {
+			return nil, fmt.Errorf("its manifest names %.100q of size %d; only SHA-256 digests and real sizes are read", entry.Digest, entry.Size)
+		}
+	}
+	return d, nil
+}
+
+// Decode is Parse without its checks and limits, for what a registry of our own has accepted.
+func Decode(data []byte) (*Document, error) {
 	d := &Document{Data: data, Digest: ocigraph.Digest(data)}
 	if err := json.Unmarshal(data, d); err != nil {
 		return nil, fmt.Errorf("what came as its manifest is not one: %w", err)
@@ -74,21 +97,15 @@ func Parse(data []byte) (*Document, error) {
 	} else if d.MediaType == "" && d.Config.Digest != "" {
 		d.MediaType = ocispec.MediaTypeImageManifest
 	}
-	entries := d.Manifests
-	switch d.MediaType {
-	case ocigraph.DockerManifestList, ocispec.MediaTypeImageIndex:
-		d.Layers = nil
-	case ocigraph.DockerManifest, ocispec.MediaTypeImageManifest:
-		d.Manifests, entries = nil, append([]ocispec.Descriptor{d.Config}, d.Layers...)
-	default:
-		return nil, fmt.Errorf("its manifest has the unknown media type %.100q", d.MediaType)
-	}
-	for _, entry := range entries {
-		if !imageref.IsDigest(string(entry.Digest)) || entry.Size < 0 {
-			return nil, fmt.Errorf("its manifest names %.100q of size %d; only SHA-256 digests and real sizes are read", entry.Digest, entry.Size)
-		}
-	}
 	return d, nil
+}
+
+// Blobs returns a manifest's config and layers. An index has none.
+func (d *Document) Blobs() []ocispec.Descriptor {
+	if d.IsIndex() {
+		return nil
+	}
+	return append([]ocispec.Descriptor{d.Config}, d.Layers...)
 }
 
 // IsIndex reports whether d lists manifests.

@@ -2,7 +2,6 @@ package service
 
 import (
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -27,11 +26,10 @@ const (
 type gate struct {
 	user           string
 	passwordSHA256 []byte
-	key            string
 }
 
 func newGate(user string, passwordSHA256 []byte) *gate {
-	return &gate{user: user, passwordSHA256: passwordSHA256, key: rand.Text()}
+	return &gate{user: user, passwordSHA256: passwordSHA256}
 }
 
 func (g *gate) knows(user, password string) bool {
@@ -39,8 +37,9 @@ func (g *gate) knows(user, password string) bool {
 	return hmac.Equal(sum[:], g.passwordSHA256) && g.user != "" && user == g.user
 }
 
+// token is good on every copy, since a client may fetch it from one and show it to another.
 func (g *gate) token(expiry int64) string {
-	mac := hmac.New(sha256.New, []byte(g.key))
+	mac := hmac.New(sha256.New, g.passwordSHA256)
 	text := strconv.FormatInt(expiry, 10)
 	mac.Write([]byte(text))
 	return text + "." + hex.EncodeToString(mac.Sum(nil))
@@ -53,7 +52,7 @@ func (g *gate) mayPush(r *http.Request) bool {
 	token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	text, _, _ := strings.Cut(token, ".")
 	expiry, err := strconv.ParseInt(text, 10, 64)
-	return err == nil && time.Now().Unix() < expiry && hmac.Equal([]byte(token), []byte(g.token(expiry)))
+	return g.user != "" && err == nil && time.Now().Unix() < expiry && hmac.Equal([]byte(token), []byte(g.token(expiry)))
 }
 
 // admit reports whether a request may go on. If not, it has been answered.

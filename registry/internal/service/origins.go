@@ -1,42 +1,69 @@
 package service
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"log"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
-	"syscall"
 
-	"kkbundle.dev/kkbundle/internal/atomicfile"
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/registry/internal/api"
 )
 
-const maxOriginsBody = 8 << 20
+const originsFile = "/origins.json"
 
 // origins remembers which source each image came from. A repository's name
 // cannot say: quay.io/a/b and docker.io/a/b share one, as do all of a flattened namespace.
 type origins struct {
-	path string
-	mu   sync.RWMutex
-	list []api.Origin // oldest first
+	store   *store
+	log     *log.Logger
+	writing sync.Mutex
+
+	mu   sync.Mutex
+	data []byte
+	list []api.Origin // what data holds, oldest first
 }
 
-// loadOrigins returns a usable, empty set along with any error.
-func loadOrigins(path string) (*origins, error) {
-	data, err := os.ReadFile(path)
-	var list []api.Origin
-	if err == nil {
-		err = errors.Join(json.Unmarshal(data, &list), checkOrigins(list))
+// read looks at the file every time, since copies with one bucket share it. The caller must not change the list.
+func (o *origins) read(ctx context.Context) ([]api.Origin, error) {
+	data, err := o.store.GetContent(ctx, originsFile)
+	if err != nil && !isAbsent(err) {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return &origins{path: path}, fmt.Errorf("%s: %w", path, err)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !bytes.Equal(data, o.data) {
+		o.data, o.list = data, nil
+		if err := errors.Join(json.Unmarshal(data, &o.list), checkOrigins(o.list)); err != nil {
+			o.list = nil
+			o.log.Printf("mirror requests fail until the next push: %s: %v", originsFile[1:], err)
+		}
 	}
-	return &origins{path: path, list: list}, nil
+	return o.list, nil
+}
+
+// update replaces the list with what change makes of a copy of it.
+func (o *origins) update(ctx context.Context, change func([]api.Origin) []api.Origin) error {
+	o.writing.Lock()
+	defer o.writing.Unlock()
+	old, err := o.read(ctx)
+	if err != nil {
+		return err
+	}
+	list := change(slices.Clone(old))
+	if slices.Equal(list, old) {
+		return nil
+	}
+	data, err := json.Marshal(list)
+	if err != nil {
+		return err
+	}
+	return o.store.PutContent(ctx, originsFile, data)
 }
 
 func checkOrigins(list []api.Origin) error {
@@ -48,28 +75,8 @@ func checkOrigins(list []api.Origin) error {
 	return nil
 }
 
-// routes returns where to look for what a route names in the source repository name.
-func (o *origins) routes(name string, route api.Route) []api.Route {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	var found []api.Route
-	for _, origin := range slices.Backward(o.list) {
-		switch {
-		case origin.Name != name:
-		case imageref.IsDigest(route.Reference):
-			found = append(found, api.Route{Repository: origin.Repository, Kind: route.Kind, Reference: route.Reference})
-		case route.Kind == api.Manifests && origin.Tag != "" && origin.Tag == route.Reference:
-			// By digest, since another source's image may take the tag in that repository later.
-			found = append(found, api.Route{Repository: origin.Repository, Kind: route.Kind, Reference: origin.Digest})
-		}
-	}
-	return found
-}
-
-func (o *origins) add(added []api.Origin) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	list := slices.Clone(o.list)
+// withOrigins adds to a list in place.
+func withOrigins(list []api.Origin, added ...api.Origin) []api.Origin {
 	for _, origin := range added {
 		list = slices.DeleteFunc(list, func(old api.Origin) bool { return old == origin })
 		for i, old := range list {
@@ -80,37 +87,24 @@ func (o *origins) add(added []api.Origin) error {
 		}
 		list = append(list, origin)
 	}
-	data, err := json.Marshal(list)
-	if err == nil {
-		err = atomicfile.Write(o.path, data, 0o600)
-	}
-	if err == nil {
-		o.list = list
-	}
-	return err
+	return list
 }
 
 func (s *registry) serveOrigins(w http.ResponseWriter, r *http.Request) {
 	if api.IsRead(r) {
-		s.origins.mu.RLock()
-		list := append([]api.Origin{}, s.origins.list...)
-		s.origins.mu.RUnlock()
-		api.JSON(w, http.StatusOK, list)
+		list, err := s.origins.read(r.Context())
+		s.respond(w, "reading the images' original names", append([]api.Origin{}, list...), err)
 		return
 	}
 	var added []api.Origin
-	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxOriginsBody)).Decode(&added)
-	if err = errors.Join(err, checkOrigins(added)); err != nil {
+	if !decode(w, r, &added) {
+		return
+	}
+	if err := checkOrigins(added); err != nil {
 		api.Error(w, http.StatusBadRequest, "UNSUPPORTED", err.Error())
 		return
 	}
-	switch err := s.origins.add(added); {
-	case err == nil:
-		w.WriteHeader(http.StatusNoContent)
-	case errors.Is(err, syscall.ENOSPC):
-		s.refuseFull(w)
-	default:
-		s.log.Printf("recording origins: %v", err)
-		api.Error(w, http.StatusInternalServerError, "UNKNOWN", err.Error())
-	}
+	defer s.change()()
+	s.respond(w, "recording the images' original names", nil,
+		s.origins.update(r.Context(), func(list []api.Origin) []api.Origin { return withOrigins(list, added...) }))
 }

@@ -1,5 +1,5 @@
-// Package service is the embedded registry: CNCF distribution's handlers and
-// storage, behind a front that adds logins, mirror requests and care for the disk.
+// Package service is the embedded registry: CNCF distribution's handlers and storage, behind a
+// front that adds logins, mirror requests, referrers, other copies, pruning and care for the disk.
 package service
 
 import (
@@ -11,15 +11,16 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/distribution/distribution/v3/configuration"
 	"github.com/distribution/distribution/v3/registry/handlers"
+	"github.com/distribution/distribution/v3/registry/storage/driver/factory"
+	"github.com/distribution/distribution/v3/registry/storage/driver/filesystem"
 	"github.com/sirupsen/logrus"
-
-	_ "github.com/distribution/distribution/v3/registry/storage/driver/filesystem" // The one storage driver that we use.
 
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/registry/internal/api"
@@ -27,7 +28,11 @@ import (
 
 // Options configures the registry.
 type Options struct {
+	// DataDir holds the images, unless there is a Bucket.
 	DataDir string
+	Bucket  *Bucket
+	// PeersFile, if set, is a JSON list of the other copies' addresses, and CAFile vouches for them.
+	PeersFile, CAFile string
 	// PushUser may be empty, and then nobody can push.
 	PushUser           string
 	PushPasswordSHA256 []byte
@@ -41,36 +46,44 @@ type registry struct {
 	options Options
 	app     http.Handler
 	gate    *gate
-	store   store
+	store   *store
 	origins *origins
+	peers   *peers
 	log     *log.Logger
+
+	// changes grows with each change to the contents. It starts from the clock, so that a restart counts as one.
+	changes atomic.Int64
+	locks   sync.Map
+	// adding is shared by all that add manifests, tags or origins, and is a hold's alone.
+	adding  sync.RWMutex
+	pruning sync.Mutex
+	held    bool // guarded by pruning
 }
 
-// silence stops distribution's log, which has a line for every request and calls each 404 an error.
-var silence = sync.OnceFunc(func() {
+// setUp stops distribution's log, which has a line for every request and calls each 404 an error.
+var setUp = sync.OnceFunc(func() {
 	logrus.SetOutput(io.Discard)
 	logrus.SetLevel(logrus.PanicLevel)
+	factory.Register(givenDriver, givenFactory{})
 })
 
-// New opens the data folder and returns the registry's handler. It writes
-// nothing there, so that a registry on a full disk still starts and serves.
+// New opens the storage and returns the registry's handler. Until ctx ends, it follows its peers.
+// It writes nothing and asks no bucket, so that it starts on a full disk or before the bucket's server.
 func New(ctx context.Context, o Options) (http.Handler, error) {
-	if err := os.MkdirAll(o.DataDir, 0o700); err != nil {
+	setUp()
+	r := &registry{
+		options: o, gate: newGate(o.PushUser, o.PushPasswordSHA256), store: &store{},
+		peers: &peers{listFile: o.PeersFile, caFile: o.CAFile}, log: log.New(o.Log, "", 0),
+	}
+	r.origins = &origins{store: r.store, log: r.log}
+	r.changes.Store(time.Now().UnixNano())
+	if err := r.open(ctx); err != nil {
 		return nil, err
 	}
-	r := &registry{options: o, gate: newGate(o.PushUser, o.PushPasswordSHA256), store: store(o.DataDir), log: log.New(o.Log, "", 0)}
-	var err error
-	if r.origins, err = loadOrigins(filepath.Join(o.DataDir, "origins.json")); err != nil {
-		r.log.Printf("mirror requests fail until the next push: %v", err)
-	}
-	if err := r.store.dropUploads(); err != nil {
-		return nil, fmt.Errorf("removing unfinished uploads: %w", err)
-	}
-
-	silence()
 	config := &configuration.Configuration{Storage: configuration.Storage{
-		"filesystem": {"rootdirectory": o.DataDir},
-		"delete":     {"enabled": true},
+		givenDriver: {givenDriver: r.store.StorageDriver},
+		"delete":    {"enabled": true},
+		"redirect":  {"disable": true}, // Nodes need not reach or trust the bucket's server.
 	}}
 	config.HTTP.RelativeURLs = true
 	config.Catalog.MaxEntries = 1000
@@ -78,7 +91,28 @@ func New(ctx context.Context, o Options) (http.Handler, error) {
 	config.Validation.Manifests.URLs.Allow = []string{"^https?://"}
 	// The trace exporter is set up by distribution's own server, which is not used here.
 	r.app = handlers.NewApp(ctx, config)
+	if o.PeersFile != "" {
+		go r.follow(ctx)
+	}
 	return r, nil
+}
+
+func (s *registry) open(ctx context.Context) (err error) {
+	if bucket := s.options.Bucket; bucket != nil {
+		// An unfinished upload there may be another copy's. Distribution removes it after a week.
+		s.store.StorageDriver, err = bucket.open(ctx)
+		return err
+	}
+	if err := os.MkdirAll(s.options.DataDir, 0o700); err != nil {
+		return err
+	}
+	if s.store.StorageDriver, err = filesystem.FromParameters(map[string]any{"rootdirectory": s.options.DataDir}); err != nil {
+		return err
+	}
+	if err := s.store.dropUploads(ctx); err != nil {
+		return fmt.Errorf("removing unfinished uploads: %w", err)
+	}
+	return nil
 }
 
 func (s *registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -92,44 +126,53 @@ func (s *registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !s.gate.admit(w, r, route):
 	case r.URL.Path == api.OriginsPath:
 		s.serveOrigins(w, r)
-	case routed && api.IsRead(r):
-		s.serveRead(w, r, route)
-	case routed:
+	case r.URL.Path == api.ContentsPath:
+		s.serveContents(w, r)
+	case r.URL.Path == api.CatchUpPath:
+		s.serveCatchUp(w, r)
+	case r.URL.Path == api.HoldPath:
+		s.serveHold(w, r)
+	case r.URL.Path == api.PrunePath:
+		s.servePrune(w, r)
+	case routed && !api.IsRead(r):
 		s.serveWrite(w, r, route)
+	case route.Kind == api.Referrers:
+		s.serveReferrers(w, r, route)
+	case route.Kind == api.Manifests || route.Kind == api.Blobs:
+		s.serveRead(w, r, route)
 	default:
 		s.app.ServeHTTP(w, r)
 	}
 }
 
-// serveRead answers for the registry's own names, and for those that images had at their sources.
 func (s *registry) serveRead(w http.ResponseWriter, r *http.Request, route api.Route) {
-	if route.Kind != api.Manifests && route.Kind != api.Blobs {
+	switch found, ok := s.find(r, route); {
+	case ok:
+		s.app.ServeHTTP(w, rerouted(r, found.Path(), ""))
+	case s.relay(w, r, route):
+	case s.mirrored(r) == "":
 		s.app.ServeHTTP(w, r)
-		return
+	default:
+		route.NotFound(w, fmt.Sprintf("no bundle has brought %s of %s/%s here", route.Reference, s.mirrored(r), route.Repository))
 	}
-	source := s.mirrored(r)
-	if source == "" && s.store.has(route) {
-		s.app.ServeHTTP(w, r)
-		return
+}
+
+// find looks for a manifest or a blob under the registry's own names, and those that images had at their sources.
+func (s *registry) find(r *http.Request, route api.Route) (api.Route, bool) {
+	ctx, source := r.Context(), s.mirrored(r)
+	if source == "" && s.store.has(ctx, route) {
+		return route, true
 	}
-	names := []string{source + "/" + route.Repository}
-	if source == "" {
-		// Docker does not tell a mirror that it means Docker Hub, and other clients put the source in the path.
-		names = []string{route.Repository, imageref.DockerHub + "/" + route.Repository}
+	origins, err := s.origins.read(ctx)
+	if err != nil && ctx.Err() == nil {
+		s.log.Printf("reading the images' original names: %v", err)
 	}
-	for _, name := range names {
-		for _, found := range s.origins.routes(name, route) {
-			if s.store.has(found) {
-				s.app.ServeHTTP(w, rerouted(r, found.Path(), ""))
-				return
-			}
+	for _, found := range api.ByOrigin(origins, source, route) {
+		if s.store.has(ctx, found) {
+			return found, true
 		}
 	}
-	if source == "" {
-		s.app.ServeHTTP(w, r)
-		return
-	}
-	route.NotFound(w, fmt.Sprintf("no bundle has brought %s of %s here", route.Reference, names[0]))
+	return route, false
 }
 
 // mirrored returns the registry that a client takes us for, or "" if it means this one.

@@ -2,14 +2,19 @@ package service
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+	"time"
 
+	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/registry/internal/api"
+	"kkbundle.dev/kkbundle/registry/internal/document"
 )
 
 // answer holds back distribution's short response to a write, so that we can act on it first.
@@ -22,15 +27,11 @@ type answer struct {
 func (a *answer) Header() http.Header    { return a.header }
 func (a *answer) WriteHeader(status int) { a.status = status }
 
-// diskFull reports whether the error body holds ENOSPC or EDQUOT. Distribution gives the
+// isDiskFull reports whether an error's text or body holds ENOSPC or EDQUOT. Distribution gives the
 // system's error either as text or as the fields of a PathError.
-func (a *answer) diskFull() bool {
-	for _, sign := range []string{"no space left on device", "disk quota exceeded", `"Err":28}`, `"Err":122}`} {
-		if strings.Contains(a.String(), sign) {
-			return true
-		}
-	}
-	return false
+func isDiskFull(text string) bool {
+	return slices.ContainsFunc([]string{"no space left on device", "disk quota exceeded", `"Err":28}`, `"Err":122}`},
+		func(sign string) bool { return strings.Contains(text, sign) })
 }
 
 func (s *registry) ask(r *http.Request) *answer {
@@ -41,24 +42,20 @@ func (s *registry) ask(r *http.Request) *answer {
 
 func (s *registry) serveWrite(w http.ResponseWriter, r *http.Request, route api.Route) {
 	var a *answer
-	if digest := r.URL.Query().Get("digest"); r.Method == http.MethodPost && route.Kind == api.Uploads && digest != "" {
-		a, route = s.uploadAtOnce(r, route, digest)
-	} else {
-		a = s.ask(r)
+	switch {
+	case r.Method == http.MethodDelete && route.Kind != api.Uploads && s.hasPeers():
+		api.Error(w, http.StatusMethodNotAllowed, "UNSUPPORTED", "the registry's other copies would bring it back: use 'kkbundle registry prune'")
+		return
+	case route.Kind == api.Manifests:
+		a = s.writeManifest(r, route)
+	default:
+		a = s.write(r, route)
 	}
-	// Distribution keeps a failed upload for a week, and a few of them keep a disk full. It reports
-	// a client that went away as 499; one that was sending a chunk may come back for the rest.
-	failed := a.status >= http.StatusInternalServerError
-	if route.Kind == api.Uploads && route.Reference != "" && (failed || a.status == 499 && r.Method != http.MethodPatch) {
-		if err := s.store.dropUpload(route); err != nil {
-			s.log.Printf("removing a failed upload: %v", err)
-		}
-	}
-	if failed {
+	if a.status >= http.StatusInternalServerError {
 		s.log.Printf("%s %s: %s", r.Method, route.Path(), strings.TrimSpace(a.String()))
 		// A client that is still sending would see a broken connection and not the reason.
 		_, _ = io.Copy(io.Discard, r.Body)
-		if a.diskFull() {
+		if isDiskFull(a.String()) {
 			s.refuseFull(w)
 			return
 		}
@@ -68,8 +65,76 @@ func (s *registry) serveWrite(w http.ResponseWriter, r *http.Request, route api.
 	_, _ = a.WriteTo(w)
 }
 
+func (s *registry) hasPeers() bool {
+	addresses, err := s.peers.addresses()
+	return len(addresses) > 0 || err != nil
+}
+
+// write has distribution carry out a request, and clears up after it.
+func (s *registry) write(r *http.Request, route api.Route) (a *answer) {
+	if digest := r.URL.Query().Get("digest"); r.Method == http.MethodPost && route.Kind == api.Uploads && digest != "" {
+		a, route = s.uploadAtOnce(r, route, digest)
+	} else {
+		a = s.ask(r)
+	}
+	// Distribution keeps a failed upload for a week, and a few of them keep a disk full. It reports
+	// a client that went away as 499; one that was sending a chunk may come back for the rest.
+	if route.Kind == api.Uploads && route.Reference != "" && (a.status >= http.StatusInternalServerError || a.status == 499 && r.Method != http.MethodPatch) {
+		if err := s.store.dropUpload(r.Context(), route); err != nil {
+			s.log.Printf("removing a failed upload: %v", err)
+		}
+	}
+	return a
+}
+
+// writeManifest also gives a tag its version, and tells the client that referrers need no list of its making.
+func (s *registry) writeManifest(r *http.Request, route api.Route) *answer {
+	// It is read first, so that a slow client keeps no lock. Distribution refuses what is too large or cut short.
+	data, _ := io.ReadAll(io.LimitReader(r.Body, document.MaxSize+1))
+	ctx := r.Context()
+	r = r.Clone(ctx)
+	r.Body = io.NopCloser(bytes.NewReader(data))
+	defer s.change()()
+	var (
+		tagged = imageref.IsTag(route.Reference)
+		old    api.Tag
+		err    error
+	)
+	if tagged {
+		defer s.lock(route.Repository + ":" + route.Reference)()
+		if old, err = s.store.tag(ctx, route.Repository, route.Reference); err != nil {
+			return failure(err)
+		}
+	}
+	a := s.ask(r)
+	if a.status != http.StatusCreated {
+		return a
+	}
+	if d, err := document.Decode(data); err == nil && d.Subject != nil {
+		a.header.Set("OCI-Subject", string(d.Subject.Digest))
+	}
+	if tagged {
+		// A clock that is behind another copy's must not make this push look like the older one.
+		tag := api.Tag{Digest: a.header.Get("Docker-Content-Digest"), Version: max(time.Now().UnixMicro(), old.Version+1)}
+		if err := s.store.noteVersion(context.WithoutCancel(ctx), route.Repository, route.Reference, tag); err != nil {
+			return failure(err)
+		}
+	}
+	return a
+}
+
+func failure(err error) *answer {
+	a := &answer{header: http.Header{}}
+	api.Error(a, http.StatusInternalServerError, "UNKNOWN", err.Error())
+	return a
+}
+
 func (s *registry) refuseFull(w http.ResponseWriter) {
-	api.Error(w, http.StatusInsufficientStorage, "UNKNOWN", fmt.Sprintf("the disk that holds %s on the registry's host is full", s.options.DataDir))
+	what := fmt.Sprintf("the disk that holds %s on the registry's host", s.options.DataDir)
+	if s.options.Bucket != nil {
+		what = "the bucket " + s.options.Bucket.Name
+	}
+	api.Error(w, http.StatusInsufficientStorage, "UNKNOWN", what+" is full")
 }
 
 // uploadAtOnce takes a blob in one POST, as the specification allows and distribution does not.

@@ -1,0 +1,146 @@
+package registry
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/fault"
+)
+
+// newCopies starts registries that trust each other, and have no peers yet.
+func newCopies(t *testing.T, n int) (copies []*embedded) {
+	for i := range n {
+		e := configureEmbedded(t)
+		if i > 0 {
+			e.cert, e.CA, e.config.CertFile, e.config.KeyFile = copies[0].cert, copies[0].CA, copies[0].config.CertFile, copies[0].config.KeyFile
+		}
+		e.config.PeersFile, e.config.CAFile = writeFile(t, filepath.Join(t.TempDir(), "peers.json"), "[]"), e.cert.certFile
+		e.start(t)
+		copies = append(copies, e)
+	}
+	return copies
+}
+
+func addressesOf(copies ...*embedded) (addresses []string) {
+	for _, e := range copies {
+		addresses = append(addresses, e.address)
+	}
+	return addresses
+}
+
+func (e *embedded) follow(t *testing.T, peers ...*embedded) {
+	check(t, atomicfile.Write(e.config.PeersFile, must(json.Marshal(addressesOf(peers...))), 0o600))
+}
+
+func (e *embedded) catchUp(t *testing.T, peers ...*embedded) (lacked bool) {
+	t.Helper()
+	lacked, err := CatchUp(t.Context(), e.Destination, addressesOf(peers...), false)
+	check(t, err)
+	return lacked
+}
+
+func (e *embedded) login() remote.Option {
+	return remote.WithAuth(&authn.Basic{Username: e.Username, Password: e.Password})
+}
+
+func TestACopyTakesAllFromItsPeers(t *testing.T) {
+	copies := newCopies(t, 3)
+	one, two := threeImages(t).Open(), bundletest.New(t).Image("ghcr.io/other/app:1", both...).Open()
+	must(Push(t.Context(), one, copies[0].Destination, PushOptions{}))
+	must(Push(t.Context(), two, copies[1].Destination, PushOptions{}))
+	last := copies[2]
+	equal(t, "a dry run", must(CatchUp(t.Context(), last.Destination, addressesOf(copies[0]), true)), true)
+	equal(t, "missing after it", len(must(Missing(t.Context(), one, last.Destination))), 3)
+	equal(t, "the first time", last.catchUp(t, copies[:2]...), true)
+	equal(t, "the second time", last.catchUp(t, copies[:2]...), false)
+
+	copies[0].stop()
+	copies[1].stop()
+	holdsAll(t, one, last.Naming, remote.WithTransport(last.transport))
+	holdsAll(t, two, last.Naming, remote.WithTransport(last.transport))
+	equal(t, "an original name", manifestAt(t, last.transport, embeddedURL+"/v2/other/app/manifests/1?ns=ghcr.io"), digestOf(two, "ghcr.io/other/app:1"))
+	_, err := CatchUp(t.Context(), last.Destination, addressesOf(copies[0]), false)
+	fails(t, err, fault.Failed, copies[0].address)
+}
+
+func TestTheLatestPushOfATagWinsOnEveryCopy(t *testing.T) {
+	const reference = "quay.io/a/b:latest"
+	copies := newCopies(t, 3)
+	old, latest := bundletest.New(t).ImageWith(reference, [][]byte{{1}}).Open(), bundletest.New(t).ImageWith(reference, [][]byte{{2}}).Open()
+	must(Push(t.Context(), old, copies[0].Destination, PushOptions{}))
+	copies[1].catchUp(t, copies[0])
+	must(Push(t.Context(), latest, copies[0].Destination, PushOptions{}))
+	copies[2].catchUp(t, copies[1]) // It gets the old image after the new one was pushed.
+	for _, e := range copies {
+		e.catchUp(t, copies[2], copies[1], copies[0])
+	}
+	for _, e := range copies {
+		equal(t, "more to take", e.catchUp(t, copies...), false)
+		for _, query := range []string{"", "?ns=quay.io"} {
+			equal(t, "the tag"+query, manifestAt(t, e.transport, embeddedURL+"/v2/a/b/manifests/latest"+query), digestOf(latest, reference))
+		}
+		equal(t, "the old image", manifestAt(t, e.transport, embeddedURL+"/v2/a/b/manifests/"+digestOf(old, reference)+"?ns=quay.io"), digestOf(old, reference))
+	}
+}
+
+func TestAnyClientsPushReachesTheFollowers(t *testing.T) {
+	copies := newCopies(t, 2)
+	first, second := copies[0], copies[1]
+	first.follow(t, second)
+	second.follow(t, first)
+	tag, image := must(name.NewTag(EmbeddedAddress+"/own/image:1")), must(random.Image(1000, 2))
+	check(t, remote.Write(tag, image, remote.WithTransport(first.transport), first.login()))
+	// With the login, a copy answers for itself alone.
+	for _, err := remote.Head(tag, remote.WithTransport(second.transport), second.login()); err != nil; {
+		time.Sleep(100 * time.Millisecond)
+		_, err = remote.Head(tag, remote.WithTransport(second.transport), second.login())
+	}
+	if err := remote.Delete(tag, remote.WithTransport(first.transport), first.login()); err == nil {
+		t.Error("a tag was deleted from one copy, to which the other would bring it back")
+	}
+	first.stop()
+	equal(t, "the image", readBack(t, tag.String(), remote.WithTransport(second.transport)), must(image.Digest()).String())
+}
+
+func TestACopyPassesOnWhatItLacks(t *testing.T) {
+	copies := newCopies(t, 3)
+	dead, full, empty := copies[0], copies[1], copies[2]
+	b := threeImages(t).Image("docker.io/library/hub:1").Open()
+	must(Push(t.Context(), b, full.Destination, PushOptions{}))
+	dead.stop()
+	// It can store nothing, and so stays empty.
+	check(t, os.Remove(empty.config.DataDir))
+	writeFile(t, empty.config.DataDir, "")
+	empty.follow(t, dead, full)
+	full.follow(t, empty)
+	holdsAll(t, b, empty.Naming, remote.WithTransport(empty.transport))
+	equal(t, "as Docker's mirror", readBack(t, HubMirrorName+":5443/library/hub:1", remote.WithTransport(empty.transport)), digestOf(b, "docker.io/library/hub:1"))
+	equal(t, "what nobody has", ask(t, full.transport, http.MethodGet, embeddedURL+"/v2/library/hub/manifests/2").status, http.StatusNotFound)
+}
+
+func TestADamagedLayerIsNotCopied(t *testing.T) {
+	copies := newCopies(t, 2)
+	b := bundletest.New(t).Image("quay.io/a/bad:1").Image("quay.io/a/good:1").Open()
+	must(Push(t.Context(), b, copies[0].Destination, PushOptions{}))
+	blobs := must(b.Graph(b.Index().Images[0])).Blobs
+	layer := blobs[len(blobs)-1]
+	writeFile(t, copies[0].blobFile(string(layer.Digest)), string(make([]byte, layer.Size)))
+	_, err := CatchUp(t.Context(), copies[1].Destination, addressesOf(copies[0]), false)
+	fails(t, err, fault.Failed, "a/bad@")
+	equal(t, "missing", must(Missing(t.Context(), b, copies[1].Destination)), []string{"quay.io/a/bad:1"})
+}
+
+func (e *embedded) blobFile(digest string) string {
+	return filepath.Join(e.config.DataDir, "docker/registry/v2/blobs/sha256", digest[7:9], digest[7:], "data")
+}
