@@ -41,6 +41,9 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	if scope == preflight.WholeCluster || r.name == initRegistry {
 		registrysvc.Spread(s, recordedCopies)
 	}
+	if scope == preflight.WholeCluster && s.Record.Settled && s.Record.Unfinished == nil {
+		r.heedCluster(ctx)
+	}
 	var recorded *needs.Decisions
 	if s.Record.Settled {
 		recorded = &s.Record.Decisions
@@ -89,15 +92,16 @@ func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
 		s.Notef("%s", note)
 	}
 	record.Decisions, record.Hardened = decisions, record.Hardened || o.Hardened
+	r.keepFixed()
 	address := s.Registry.Destination.Registry
 	if record.Settled {
-		for _, fixed := range []struct{ what, was, is string }{
-			{"the registry", record.Registry, address},
-			{"the control plane's endpoint", record.Endpoint, s.Endpoint()},
-			{"the data's place", record.Storage, storage(s)},
+		for _, fixed := range []struct{ what, was, is, why string }{
+			{"the registry", record.Registry, address, "pods name their images by it"},
+			{"the control plane's endpoint", record.Endpoint, s.Endpoint(), "every kubeconfig has it"},
+			{"the data's place", record.Storage, storage(s), "the service would start without its data or its peers"},
 		} {
 			if fixed.was != fixed.is {
-				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s under a running cluster", fixed.what, fixed.was, fixed.is),
+				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s under a running cluster: %s", fixed.what, fixed.was, fixed.is, fixed.why),
 					"put the old value back, or delete the cluster first")
 			}
 		}

@@ -60,20 +60,19 @@ func (r runtime) containerd(ctx context.Context, h *site.Host) (converge.Set, er
 		}
 		set.Files = append(set.Files, unit)
 	}
-	files, err := r.containerdFiles(ctx, h, kubeversion.CompareComponents(version, "2.0.0-0") >= 0)
-	set.Files = append(set.Files, files...)
+	err := r.configureContainerd(ctx, h, &set, kubeversion.CompareComponents(version, "2.0.0-0") >= 0)
 	return set, err
 }
 
-// containerdFiles returns the registries' files and then config.toml, which may hand settings over to them.
-func (r runtime) containerdFiles(ctx context.Context, h *site.Host, version2 bool) ([]converge.File, error) {
+// configureContainerd adds to a set the registries' files and then config.toml, which may hand settings over to them.
+func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *converge.Set, version2 bool) error {
 	accesses, err := r.accesses()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	have, err := converge.Read(ctx, h.Conn, containerdConfig)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	want := containerdSettings{
 		Version2: version2, Pause: r.Image(needs.Pause), Accesses: accesses, Nvidia: r.Spec.Kubernetes.NvidiaRuntime,
@@ -82,16 +81,19 @@ func (r runtime) containerdFiles(ctx context.Context, h *site.Host, version2 boo
 	if dir := r.Spec.Registry.ContainerdDataDir; dir != containerdDataDir {
 		want.DataDir = dir
 	}
+	if want.Was, err = readAdded(ctx, h); err != nil {
+		return err
+	}
 	config, err := want.apply(have[containerdConfig])
 	if err != nil && h.Facts.State.Owns(containerdConfig) {
 		config, err = want.apply(nil)
 	}
 	if err != nil {
-		return nil, engine.Explain(fmt.Errorf("%s: %w", containerdConfig, err), nil, "correct the file or move it away")
+		return engine.Explain(fmt.Errorf("%s: %w", containerdConfig, err), nil, "correct the file or move it away")
 	}
 
 	endpoints := r.endpoints(accesses)
-	names := slices.Concat(slices.Collect(maps.Keys(endpoints)), slices.Collect(maps.Keys(config.Inherited)))
+	names := slices.Concat(slices.Collect(maps.Keys(endpoints)), slices.Collect(maps.Keys(config.Inherited)), want.Was.Registries)
 	slices.Sort(names)
 	names = slices.Compact(names)
 	paths := make([]string, len(names))
@@ -99,14 +101,20 @@ func (r runtime) containerdFiles(ctx context.Context, h *site.Host, version2 boo
 		paths[i] = config.HostsDir + "/" + name + "/hosts.toml"
 	}
 	if have, err = converge.Read(ctx, h.Conn, paths...); err != nil {
-		return nil, err
+		return err
 	}
-	files := certificateFiles(accesses)
+	set.Files = append(set.Files, certificateFiles(accesses)...)
 	var implied []byte
 	for i, name := range names {
 		implied = append(implied, name+renderEndpoints(endpoints[name])...)
 		theirs := cmp.Or(string(have[paths[i]]), renderEndpoints(config.Inherited[name]))
-		files = append(files, converge.File{Path: paths[i], Content: []byte(mergeHosts(theirs, endpoints[name]))})
+		if text := mergeHosts(theirs, endpoints[name]); text == hostsBegin+hostsEnd { // containerd 1 takes a file with no host for a damaged one.
+			set.Absent = append(set.Absent, paths[i])
+		} else {
+			set.Files = append(set.Files, converge.File{Path: paths[i], Content: []byte(text)})
+		}
 	}
-	return append(files, converge.File{Path: containerdConfig, Content: config.Text, Mode: 0o600, Implies: implied, Why: config.Why, Restart: []string{containerdUnit}}), nil
+	set.Files = append(set.Files, converge.File{Path: containerdConfig, Content: config.Text, Mode: 0o600, Implies: implied, Why: config.Why, Restart: []string{containerdUnit}})
+	r.added(accesses).record(set, want.Was)
+	return nil
 }

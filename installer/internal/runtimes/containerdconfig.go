@@ -18,6 +18,7 @@ type containerdSettings struct {
 	DataDir  string
 	Nvidia   bool
 	Accesses map[string]access
+	Was      added
 }
 
 // containerdResult is a config.toml with those settings.
@@ -82,12 +83,14 @@ func (s containerdSettings) apply(old []byte) (containerdResult, error) {
 	registries.set("config_path", result.HostsDir)
 	for _, name := range slices.Sorted(maps.Keys(s.Accesses)) {
 		if a := s.Accesses[name]; a.username != "" {
-			if name == "docker.io" {
-				name = "registry-1.docker.io"
-			}
-			auth := registries.at("configs", name, "auth")
+			auth := registries.at("configs", loginHost(name), "auth")
 			auth.set("username", a.username)
 			auth.set("password", a.password)
+		}
+	}
+	for _, name := range s.Was.Logins {
+		if config, has := registries.tables("configs")[loginHost(name)]; has && s.Accesses[name].username == "" {
+			config.remove("auth")
 		}
 	}
 	if len(*root.changes) == 0 {
@@ -97,6 +100,14 @@ func (s containerdSettings) apply(old []byte) (containerdResult, error) {
 	result.Text, err = toml.Marshal(root.node)
 	result.Why = root.why(old)
 	return result, err
+}
+
+// loginHost returns the host at which containerd logs in to a registry.
+func loginHost(name string) string {
+	if name == "docker.io" {
+		return "registry-1.docker.io"
+	}
+	return name
 }
 
 // settleFormat returns the file's format, after giving a new file its containerd's own and moving format 1 to 2.
@@ -133,6 +144,8 @@ func (s containerdSettings) setRuntimes(running tree) {
 	if s.Nvidia {
 		names = append(names, "nvidia")
 		running.at("containerd", "runtimes", "nvidia", "options").set("BinaryName", nvidiaRuntime)
+	} else if s.Was.Nvidia && running.at("containerd").text("default_runtime_name") != "nvidia" {
+		running.at("containerd", "runtimes").remove("nvidia")
 	}
 	for _, name := range append(names, cmp.Or(running.at("containerd").text("default_runtime_name"), "runc")) {
 		handler := running.at("containerd", "runtimes", name)

@@ -63,6 +63,9 @@ func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error)
 		return set, err
 	}
 	want := r.dockerSettings(accesses)
+	if want.Was, err = readAdded(ctx, h); err != nil {
+		return set, err
+	}
 	text, why, err := want.apply(have[dockerConfig])
 	if err != nil && h.Facts.State.Owns(dockerConfig) {
 		text, why, err = want.apply(nil)
@@ -79,7 +82,12 @@ func (r runtime) docker(ctx context.Context, h *site.Host) (converge.Set, error)
 	set.Files = append(set.Files, converge.File{Path: dockerConfig, Content: text, Mode: 0o600, Why: why, Restart: restart})
 	if logins := dockerLogins(accesses); logins != nil && h.Spec.IsNode() {
 		set.Files = append(set.Files, converge.File{Path: kubeletDir + "/config.json", Content: logins, Mode: 0o600})
+	} else {
+		set.Absent = append(set.Absent, kubeletDir+"/config.json")
 	}
+	now := r.added(accesses)
+	now.Mirrors, now.Insecure, now.BridgeIP = want.Mirrors, want.Insecure, want.BridgeIP
+	now.record(&set, want.Was)
 	return set, nil
 }
 
@@ -106,6 +114,7 @@ type dockerSettings struct {
 	Mirrors, Insecure []string
 	DataDir, BridgeIP string
 	Nvidia            bool
+	Was               added
 }
 
 func (r runtime) dockerSettings(accesses map[string]access) dockerSettings {
@@ -154,6 +163,8 @@ func (s dockerSettings) apply(old []byte) (text []byte, why string, err error) {
 		return strings.HasPrefix(option, driver) && option != driver+"systemd"
 	}))
 	root.include("exec-opts", driver+"systemd")
+	root.exclude("registry-mirrors", s.Was.Mirrors, s.Mirrors)
+	root.exclude("insecure-registries", s.Was.Insecure, s.Insecure)
 	root.include("registry-mirrors", s.Mirrors...)
 	root.include("insecure-registries", s.Insecure...)
 	if parsed == nil { // Docker would otherwise never trim a log.
@@ -164,9 +175,13 @@ func (s dockerSettings) apply(old []byte) (text []byte, why string, err error) {
 	}
 	if s.BridgeIP != "" {
 		root.set("bip", s.BridgeIP)
+	} else if s.Was.BridgeIP != "" {
+		root.remove("bip")
 	}
 	if s.Nvidia {
 		root.at("runtimes", "nvidia").set("path", nvidiaRuntime)
+	} else if s.Was.Nvidia && root.text("default-runtime") != "nvidia" {
+		root.at("runtimes").remove("nvidia")
 	}
 	if len(*root.changes) == 0 {
 		return old, "", nil

@@ -49,7 +49,7 @@ func fixedSettings(s *site.Site) (all []fixed) {
 	k, e, n, r, d := s.Spec.Kubernetes, s.Spec.ControlPlaneEndpoint, s.Spec.Network, s.Spec.Registry, s.Record.Decisions
 
 	add("kubeconfigs and host names have it", "kubernetes.clusterName", k.ClusterName)
-	add("kubeadm has registered each node with it", "kubernetes.containerRuntimeEndpoint", strings.TrimPrefix(kubeadm.CRISocket(s.Cluster, d), "unix://"))
+	add("kubeadm has registered each node with it", "kubernetes.containerRuntimeEndpoint", socket(s))
 	add("Services would stop, or two proxies would write rules for them", "kubernetes.disableKubeProxy", k.DisableKubeProxy)
 	const ranges = "each node has a range of the old size"
 	for _, pods := range n.PodCIDRs() {
@@ -110,6 +110,16 @@ func fixedSettings(s *site.Site) (all []fixed) {
 		add(images, "registry.registryDataDir", r.RegistryDataDir)
 	}
 	return all
+}
+
+// socket returns the runtime's socket, or "" for its usual one, which an upgrade past dockershim changes.
+func socket(s *site.Site) string {
+	usual := *s.Cluster
+	usual.Spec.Kubernetes.ContainerRuntimeEndpoint = ""
+	if own := kubeadm.CRISocket(s.Cluster, s.Record.Decisions); own != kubeadm.CRISocket(&usual, s.Record.Decisions) {
+		return own
+	}
+	return ""
 }
 
 // Fix returns the values to record of the settings that cannot change, and a refusal for each that differs from those recorded.

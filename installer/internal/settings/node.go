@@ -84,11 +84,19 @@ func (s *Settings) podPart(h *site.Host, name string, guard *health.Guard) (part
 	return p, nil
 }
 
-func (s *Settings) kubeletPart(h *site.Host, guard *health.Guard) part {
-	dropIn := s.DropIn(h)
+// kubeletPart also returns the work of recording that KubeKey's drop-in stands in for ours, which it does until the flags change.
+func (s *Settings) kubeletPart(ctx context.Context, h *site.Host, recorded *state.State, guard *health.Guard) (_ part, first engine.Work, err error) {
+	whole := files{kubeadm.KubeletDropInPath: string(s.DropIn(h))}
+	if standsFor := recorded.Files[kubeadm.KubeletDropInPath].StandsFor; standsFor != "" {
+		if first, err = converge.Observe(ctx, h.Conn, whole.set(0o644)); standsFor == state.Unsettled || len(first) == 0 {
+			whole = nil
+		} else {
+			first = nil
+		}
+	}
 	return part{
 		name: "the kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: kubeletConfig, open: amend.Fields,
-		whole: files{kubeadm.KubeletDropInPath: string(dropIn)}, load: loadFrom(h, kubeletConfig, kubeadm.KubeletDropInPath), spell: s.spellKubelet,
+		whole: whole, load: loadFrom(h, append(slices.Collect(maps.Keys(whole)), kubeletConfig)...), spell: s.spellKubelet,
 		put: func(ctx context.Context, f files, how attempt) error {
 			if err := guard.Note(ctx); err != nil {
 				return err
@@ -102,7 +110,7 @@ func (s *Settings) kubeletPart(h *site.Host, guard *health.Guard) part {
 			}
 			return guard.Await(ctx)
 		},
-	}
+	}, first, err
 }
 
 // awaitKubelet waits until a kubelet that has just been started stays up, says that it is healthy and, if asked, has reached the API.

@@ -77,7 +77,11 @@ func (s *Settings) Node(ctx context.Context, h *site.Host) (work engine.Work, _ 
 		}
 	}
 	if !s.hostsOnly {
-		parts = append(parts, s.kubeletPart(h, guard))
+		p, first, err := s.kubeletPart(ctx, h, recorded, guard)
+		if err != nil {
+			return nil, err
+		}
+		parts, work = append(parts, p), append(work, first...)
 	}
 	var cutOff engine.Work
 	for _, p := range parts {

@@ -50,6 +50,8 @@ type Cluster struct {
 	Endpoint   string           `json:"endpoint,omitempty"`
 	// Storage describes where etcd and the runtime keep their data, and etcd's ports.
 	Storage string `json:"storage,omitempty"`
+	// Fixed has, by field of the Cluster file, the other settings that cannot change once a node has joined.
+	Fixed map[string]string `json:"fixed,omitempty"`
 	// Hardened narrows what the control plane and the kubelets expose.
 	Hardened bool `json:"hardened,omitempty"`
 	// Removed names the hosts that were taken out, or are being, and have not been added again.
