@@ -57,7 +57,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !h.Joined() })
 		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
 	)
-	return slices.Concat(r.claim(), steps{
+	return founding(s, o, slices.Concat(r.claim(), steps{
 		s.Step(step{Name: "pre-install"}, s.Hosts, hooks.Observe(s, "preInstall", s.Spec.System.PreInstall)),
 		s.Step(step{Name: "packages"}, s.Hosts, packages.Observe(s)),
 		s.Step(step{Name: "os"}, s.Hosts, osconfig.Observe(s)),
@@ -93,7 +93,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 			site.Sequence(inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), inside.Forget)),
 		s.Step(step{Name: "post-install", Needs: names{"addons"}}, s.Hosts,
 			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
-	}), nil
+	})), nil
 }
 
 // registry returns the steps that run the registry, where that is kkbundle's to do, and seed it.

@@ -158,8 +158,9 @@ func (a *agent) invoke(ctx context.Context, req request, stream io.Reader) (res 
 	var body io.Reader = strings.NewReader("")
 	if req.HasBody {
 		body = &bodyReader{r: stream}
-	} else if req.Fetch != nil {
-		fetched := req.Fetch.fetch(ctx)
+	}
+	if req.Parcel != nil {
+		fetched := req.Parcel.open(ctx, body)
 		if fetched.failure != nil {
 			return result{Missed: fetched.failure.Error()}
 		}

@@ -8,7 +8,8 @@ cd /
 
 say() { printf '\nkkbundle:%s\n' "$*"; }
 
-matches() { [ "$(sha256sum <"$1")" = "$sum  -" ]; }
+# openssl, where a host has it, takes a fifth of sha256sum's time.
+matches() { [ "$(openssl dgst -sha256 -r <"$1" 2>/dev/null)" = "$sum *stdin" ] || [ "$(sha256sum <"$1")" = "$sum  -" ]; }
 
 start() {
 	if [ -t 1 ]; then

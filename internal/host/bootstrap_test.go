@@ -83,13 +83,15 @@ func TestAgentFailures(t *testing.T) {
 	f.fails(t, AgentNotStarted, `(exit status 126): "forbidden by policy"`)
 	f.options.Agent = agentOf([]byte("#!/bin/sh\necho 'kkbundle-agent 0.0.1 (protocol 1)'\n"))
 	f.fails(t, AgentNotStarted, "the agent is kkbundle 0.0.1")
-	f.options.Agent = func(string) (Agent, error) { return Agent{good.Size, strings.Repeat("0", 64), good.Open}, nil }
+	f.options.Agent = func(string) (Agent, error) {
+		return Agent{Size: good.Size, SHA256: strings.Repeat("0", 64), Open: good.Open}, nil
+	}
 	f.fails(t, AgentNotStarted, "hash")
-	f.options.Agent = func(string) (Agent, error) { return Agent{1 << 60, good.SHA256, good.Open}, nil }
+	f.options.Agent = func(string) (Agent, error) { return Agent{Size: 1 << 60, SHA256: good.SHA256, Open: good.Open}, nil }
 	f.fails(t, NoRoomForAgent, place+" is full")
 
 	f.options.Agent = func(string) (Agent, error) {
-		return Agent{good.Size, good.SHA256, func() (io.ReadCloser, error) {
+		return Agent{Size: good.Size, SHA256: good.SHA256, Open: func() (io.ReadCloser, error) {
 			return io.NopCloser(iotest.ErrReader(fault.Damaged.Errorf("bad digest"))), nil
 		}}, nil
 	}

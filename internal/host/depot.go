@@ -1,11 +1,14 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +33,8 @@ type Content struct {
 	// SHA256 is in hexadecimal.
 	SHA256 string
 	Open   func() (io.ReadCloser, error)
+	// Deflated, if set, may return the same as a raw deflate stream, for the host to inflate and check.
+	Deflated func() io.Reader
 }
 
 // A Depot is a host that keeps large content during a run, so that it crosses the
@@ -52,6 +57,7 @@ type Depot struct {
 
 // A consignment is one content, with the hosts that are yet to receive it.
 type consignment struct {
+	Content
 	waiting map[*Conn]bool
 	// common content is for hosts that are not known beforehand. It is kept to the end.
 	common bool
@@ -94,18 +100,13 @@ func (d *Depot) deliver(ctx context.Context, content Content) (parcel, error) {
 			return held, nil
 		}
 	}
-	body, err := content.Open()
-	if err != nil {
-		return parcel{}, err
-	}
-	defer body.Close()
-	return holdProc.Send(ctx, d.conn, req, body)
+	return holdProc.sendDirectly(ctx, d.conn, req, content)
 }
 
 // consignment must be called with the lock held.
 func (d *Depot) consignment(content Content) *consignment {
 	if d.stock[content.SHA256] == nil {
-		d.stock[content.SHA256] = &consignment{waiting: map[*Conn]bool{}}
+		d.stock[content.SHA256] = &consignment{Content: content, waiting: map[*Conn]bool{}}
 	}
 	return d.stock[content.SHA256]
 }
@@ -127,6 +128,19 @@ func (d *Depot) offer(ctx context.Context, content Content) (*parcel, error) {
 		return nil, err
 	}
 	return &p, nil
+}
+
+// Stock sends the depot what hosts Expect, the smallest first, so that the link is at work while they are busy with other things.
+func (d *Depot) Stock(ctx context.Context) {
+	if d == nil {
+		return
+	}
+	d.mu.Lock()
+	bySize := slices.SortedFunc(maps.Values(d.stock), func(a, b *consignment) int { return cmp.Compare(a.Size, b.Size) })
+	d.mu.Unlock()
+	for _, c := range bySize {
+		_, _ = d.offer(ctx, c.Content) // The host that asks for it gets the same answer.
+	}
 }
 
 // received frees the depot's copy once the last host has had it.
@@ -183,6 +197,18 @@ func (p *Proc[Req, Resp]) SendContent(ctx context.Context, conn *Conn, req Req, 
 		defer conn.supply.depot.received(ctx, conn, content)
 		if resp, fetched, err := p.fetching(ctx, conn, req, content); fetched {
 			return resp, err
+		}
+	}
+	return p.sendDirectly(ctx, conn, req, content)
+}
+
+// sendDirectly prefers the deflated form. If that arrives damaged, Open is the one to say what is wrong.
+func (p *Proc[Req, Resp]) sendDirectly(ctx context.Context, conn *Conn, req Req, content Content) (Resp, error) {
+	if content.Deflated != nil {
+		if stream := content.Deflated(); stream != nil {
+			if resp, res, err := p.exchange(ctx, conn, req, stream, &parcel{SHA256: content.SHA256, Size: content.Size}); res.Missed == "" {
+				return resp, err
+			}
 		}
 	}
 	body, err := content.Open()

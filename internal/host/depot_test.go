@@ -4,7 +4,9 @@ package host
 
 import (
 	"bytes"
+	"compress/flate"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -21,7 +23,7 @@ import (
 // counted returns data as content, and how often it has left the operator's machine.
 func counted(data []byte) (Content, *atomic.Int32) {
 	opened := new(atomic.Int32)
-	return Content{int64(len(data)), fmt.Sprintf("%x", sha256.Sum256(data)), func() (io.ReadCloser, error) {
+	return Content{Size: int64(len(data)), SHA256: fmt.Sprintf("%x", sha256.Sum256(data)), Open: func() (io.ReadCloser, error) {
 		opened.Add(1)
 		return io.NopCloser(bytes.NewReader(data)), nil
 	}}, opened
@@ -131,10 +133,30 @@ func TestContentIsSentDirectlyIfItCannotBeFetched(t *testing.T) {
 func TestDamageAtTheSourceIsNotTakenForAMiss(t *testing.T) {
 	f := newDepotFixture(t)
 	conns := f.connectAll(t)
-	content := Content{sharedSize, "00", func() (io.ReadCloser, error) { return nil, fault.Damaged.Errorf("bad digest") }}
+	content := Content{Size: sharedSize, SHA256: "00", Open: func() (io.ReadCloser, error) { return nil, fault.Damaged.Errorf("bad digest") }}
 	conns[1].ExpectOften(content)
 	if _, err := hashProc.SendContent(t.Context(), conns[1], none{}, content); fault.KindOf(err) != fault.Damaged {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestDeflatedContentIsPreferredAndChecked(t *testing.T) {
+	data := bytes.Repeat(noise(1000), 200)
+	for name, test := range map[string]struct {
+		packed []byte
+		cut    int
+		opened int32
+	}{"whole": {data, 0, 0}, "other content": {noise(len(data)), 0, 1}, "cut short": {data, 100, 1}} {
+		var stream bytes.Buffer
+		w, err := flate.NewWriter(&stream, flate.BestSpeed)
+		must(t, err)
+		_, err = w.Write(test.packed)
+		must(t, errors.Join(err, w.Close()))
+		content, opened := counted(data)
+		content.Deflated = func() io.Reader { return bytes.NewReader(stream.Bytes()[:stream.Len()-test.cut]) }
+		if sendToAll(t, content, local(t, hashProc)); opened.Load() != test.opened {
+			t.Errorf("%s: the plain form was sent %d times, want %d", name, opened.Load(), test.opened)
+		}
 	}
 }
 

@@ -46,14 +46,14 @@ func (p *Proc[Req, Resp]) Send(ctx context.Context, conn *Conn, req Req, body io
 	return resp, err
 }
 
-// exchange makes the call with a body, a parcel for the agent to fetch as the body, or neither.
+// exchange makes the call with a plain body, a parcel, or neither. A parcel without an address is the body, deflated.
 func (p *Proc[Req, Resp]) exchange(ctx context.Context, conn *Conn, req Req, body io.Reader, from *parcel) (Resp, result, error) {
 	var resp Resp
 	argument, err := json.Marshal(req)
 	if err != nil {
 		return resp, result{}, fmt.Errorf("encoding the request of %s: %w", p.name, err)
 	}
-	res, err := conn.call(ctx, request{Op: opCall, Proc: p.name, Argument: argument, Fetch: from}, body)
+	res, err := conn.call(ctx, request{Op: opCall, Proc: p.name, Argument: argument, Parcel: from}, body)
 	if res.Value != nil {
 		if decodeErr := json.Unmarshal(res.Value, &resp); decodeErr != nil && err == nil {
 			err = fmt.Errorf("decoding the response of %s: %w", p.name, decodeErr)

@@ -41,7 +41,7 @@ const awkwardPassword = `a $b 'c' "d" \e `
 
 func agentOf(data []byte) func(string) (Agent, error) {
 	return func(string) (Agent, error) {
-		return Agent{int64(len(data)), fmt.Sprintf("%x", sha256.Sum256(data)), func() (io.ReadCloser, error) {
+		return Agent{Size: int64(len(data)), SHA256: fmt.Sprintf("%x", sha256.Sum256(data)), Open: func() (io.ReadCloser, error) {
 			return io.NopCloser(bytes.NewReader(data)), nil
 		}}, nil
 	}

@@ -3,10 +3,8 @@ package host
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"net"
 	"net/netip"
@@ -23,18 +21,9 @@ const (
 	depotDir = "/var/tmp"
 	// depotReserve is the room that a depot leaves on its disk.
 	depotReserve = 2 << 30
-	// dialLimit is short, since a firewall may drop the attempt and there is another way.
-	dialLimit = 2 * time.Second
 	// stride is how much must move within silenceLimit.
 	stride = 1 << 20
 )
-
-// A parcel says where content can be fetched.
-type parcel struct {
-	Address netip.AddrPort
-	SHA256  string
-	Size    int64
-}
 
 // A shelf is the agent's side of a depot. Its files have no names, so they vanish with the agent however it ends.
 type shelf struct {
@@ -148,46 +137,4 @@ func (s *shelf) close() {
 	for _, f := range s.files {
 		_ = f.Close()
 	}
-}
-
-// A fetch reads a parcel. It fails in place of returning the last bytes of one with another hash.
-type fetch struct {
-	parcel
-	conn net.Conn
-	left int64
-	sum  hash.Hash
-	// failure is why the parcel could not be had.
-	failure error
-}
-
-func (p parcel) fetch(ctx context.Context) *fetch {
-	f := &fetch{parcel: p, left: p.Size, sum: sha256.New()}
-	if f.conn, f.failure = (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", p.Address.String()); f.failure == nil {
-		context.AfterFunc(ctx, func() { _ = f.conn.Close() }) // A call's context ends with the call.
-		_, f.failure = io.WriteString(f.conn, p.SHA256+"\n")
-	}
-	return f
-}
-
-func (f *fetch) Read(p []byte) (int, error) {
-	if f.failure != nil {
-		return 0, errBodyCut
-	}
-	if f.left == 0 {
-		return 0, io.EOF
-	}
-	_ = f.conn.SetReadDeadline(time.Now().Add(silenceLimit))
-	n, err := f.conn.Read(p[:min(int64(len(p)), f.left)])
-	f.sum.Write(p[:n])
-	if f.left -= int64(n); f.left > 0 && err != nil {
-		f.failure = fmt.Errorf("%s stopped sending with %d of %d bytes left: %w", f.Address, f.left, f.Size, err)
-	} else if f.left == 0 {
-		if got := hex.EncodeToString(f.sum.Sum(nil)); got != f.SHA256 {
-			f.failure = fmt.Errorf("%s sent content with SHA-256 %s instead of %s", f.Address, got, f.SHA256)
-		}
-	}
-	if f.failure != nil {
-		return 0, errBodyCut
-	}
-	return n, nil
 }

@@ -51,8 +51,8 @@ type request struct {
 	Proc     string          `json:",omitempty"`
 	Argument json.RawMessage `json:",omitempty"`
 	HasBody  bool            `json:",omitempty"`
-	// Fetch, in place of HasBody, has the agent fetch the body.
-	Fetch *parcel `json:",omitempty"`
+	// Parcel has the agent fetch the body or, with HasBody, inflate it, and check it.
+	Parcel *parcel `json:",omitempty"`
 
 	Network string `json:",omitempty"`
 	Address string `json:",omitempty"`
@@ -63,7 +63,7 @@ type request struct {
 type result struct {
 	Value json.RawMessage `json:",omitempty"`
 	Error *wireError      `json:",omitempty"`
-	// Missed is why the body could not be fetched.
+	// Missed is why the request's parcel did not arrive whole.
 	Missed string `json:",omitempty"`
 }
 

@@ -91,8 +91,12 @@ func (e *Entry) Content(r io.ReaderAt) io.Reader {
 	if e.Deflate == nil {
 		return e.Section(r)
 	}
-	compressed := io.NewSectionReader(r, e.DeflateOffset(), e.Deflate.Size)
-	return flate.NewReader(io.MultiReader(compressed, bytes.NewReader(blockHeader(0, true))))
+	return flate.NewReader(e.Stream(r))
+}
+
+// Stream returns a deflated entry's content as a whole deflate stream, unchecked.
+func (e *Entry) Stream(r io.ReaderAt) io.Reader {
+	return io.MultiReader(io.NewSectionReader(r, e.DeflateOffset(), e.Deflate.Size), bytes.NewReader(blockHeader(0, true)))
 }
 
 // Error is a difference between a bundle's bytes and what they must be.

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Runner plans and runs steps.
@@ -20,15 +22,17 @@ type Runner struct {
 
 // task is one step on one host. Its outcome may be read once ended is closed.
 type task struct {
-	step    *Step
-	host    string
-	needs   []*task
-	after   []*task
-	earlier []*task
-	inTurn  bool
-	ended   chan struct{}
-	ok      bool
-	failure *Failure
+	step *Step
+	host string
+	// place is its step's in the list, and until that of the last step that it may run beside.
+	place, until int
+	needs        []*task
+	after        []*task
+	earlier      []*task
+	inTurn       bool
+	ended        chan struct{}
+	ok           bool
+	failure      *Failure
 }
 
 // tasks returns every task in the order of the steps, and each host's own.
@@ -43,9 +47,13 @@ func (r *Runner) tasks() (all []*task, byHost map[string][]*task, err error) {
 				return nil, nil, fmt.Errorf("step %q waits for %q, which is not an earlier step", step.Name, name)
 			}
 		}
+		ahead := slices.IndexFunc(r.Steps[i:], func(s Step) bool { return s.Name == cmp.Or(step.Beside, step.Name) })
+		if ahead < 0 {
+			return nil, nil, fmt.Errorf("step %q runs beside %q, which is not a later step", step.Name, step.Beside)
+		}
 		var own []*task
 		for _, host := range step.Hosts {
-			t := &task{step: step, host: host, earlier: all, ended: make(chan struct{})}
+			t := &task{step: step, host: host, place: i, until: i + ahead, earlier: all, ended: make(chan struct{})}
 			for _, name := range step.Needs {
 				t.needs = append(t.needs, byStep[name]...)
 			}
@@ -58,16 +66,16 @@ func (r *Runner) tasks() (all []*task, byHost map[string][]*task, err error) {
 			own, all = append(own, t), append(all, t)
 			byHost[host] = append(byHost[host], t)
 		}
-		byStep[step.Name] = own
+		byStep[step.Name] = append(byStep[step.Name], own...)
 	}
 	return all, byHost, nil
 }
 
-func (r *Runner) slots(hosts int) chan struct{} {
+func (r *Runner) slots(most int) chan struct{} {
 	if r.Parallel > 0 {
 		return make(chan struct{}, r.Parallel)
 	}
-	return make(chan struct{}, hosts)
+	return make(chan struct{}, most)
 }
 
 // Plan observes every step and returns those with work left. Its error is Failures if an observation failed.
@@ -122,19 +130,46 @@ func (r *Runner) Run(ctx context.Context) error {
 		return err
 	}
 	var wg sync.WaitGroup
-	slots := r.slots(len(byHost))
+	slots := r.slots(len(all))
 	for _, tasks := range byHost {
-		wg.Go(func() {
-			going := true
-			for _, t := range tasks {
-				going = going && r.await(t) && r.perform(ctx, t, slots)
-				t.ok = going
-				close(t.ended)
-			}
-		})
+		wg.Go(func() { r.runHost(ctx, tasks, slots) })
 	}
 	wg.Wait()
 	return outcome(ctx, all)
+}
+
+func (r *Runner) runHost(ctx context.Context, tasks []*task, slots chan struct{}) {
+	var stopped atomic.Bool
+	run := func(t *task) {
+		if t.ok = !stopped.Load() && r.await(t) && !stopped.Load() && r.perform(ctx, t, slots); !t.ok {
+			stopped.Store(true)
+		}
+		close(t.ended)
+	}
+	var (
+		wg     sync.WaitGroup
+		beside []*task
+	)
+	for _, t := range tasks {
+		for _, other := range beside {
+			if other.until < t.place {
+				<-other.ended
+			}
+		}
+		if t.until == t.place {
+			run(t)
+			continue
+		}
+		before := beside
+		beside = append(beside, t)
+		wg.Go(func() {
+			for _, other := range before {
+				<-other.ended
+			}
+			run(t)
+		})
+	}
+	wg.Wait()
 }
 
 // await waits for what t depends on, and reports whether t may go ahead.

@@ -8,6 +8,7 @@ import "context"
 
 // Step is one subject of an operation, such as the runtime or etcd.
 type Step struct {
+	// Name may be that of an earlier step, for other hosts. To later steps the two are one.
 	Name string
 	// Hosts are the names of the hosts it applies to. Each host takes its steps in the list's order.
 	Hosts []string
@@ -15,6 +16,9 @@ type Step struct {
 	Needs []string
 	// After names earlier steps that must have ended on all of their hosts, however they ended.
 	After []string
+	// Beside, if set, names a later step. A host does not wait for this one until it has passed that one.
+	// Its steps that run beside the others keep their order among themselves.
+	Beside string
 	// Serial takes the hosts one at a time, and stops at the first that fails.
 	Serial bool
 	// Observe changes nothing. While planning it is called before earlier steps

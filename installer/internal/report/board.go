@@ -14,6 +14,8 @@ import (
 type board struct {
 	start time.Time
 	hosts []*standing
+	// beside has the steps that may end out of their order.
+	beside map[string]bool
 }
 
 type standing struct {
@@ -29,7 +31,10 @@ type standing struct {
 }
 
 func newBoard(hosts []string, steps []engine.Step, now time.Time) *board {
-	b := &board{start: now}
+	b := &board{start: now, beside: map[string]bool{}}
+	for _, step := range steps {
+		b.beside[step.Name] = step.Beside != ""
+	}
 	for _, name := range hosts {
 		h := &standing{name: name, phase: engine.Working, since: now}
 		for _, step := range steps {
@@ -50,8 +55,18 @@ func (b *board) apply(e engine.Event, now time.Time) {
 		return
 	}
 	h := b.hosts[i]
+	// A step beside the one that stopped the host may still report.
+	if h.phase == engine.Failed || h.phase == engine.Blocked && e.Phase != engine.Failed {
+		return
+	}
+	at := slices.Index(h.left, e.Step)
+	if b.beside[e.Step] && e.Phase == engine.Done && at > 0 {
+		h.left = slices.Delete(h.left, at, at+1)
+		return
+	}
+	open := slices.DeleteFunc(slices.Clone(h.left[:at]), func(step string) bool { return !b.beside[step] && !b.beside[e.Step] })
 	h.phase, h.detail, h.since = e.Phase, e.Detail, now
-	if h.left = h.left[slices.Index(h.left, e.Step):]; e.Phase == engine.Done {
+	if h.left = slices.Concat([]string{e.Step}, open, h.left[at+1:]); e.Phase == engine.Done {
 		if h.left = h.left[1:]; len(h.left) > 0 {
 			h.phase = engine.Working
 		}

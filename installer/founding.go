@@ -1,0 +1,42 @@
+package installer
+
+import (
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/site"
+)
+
+// founding arranges an install's steps so that kubeadm init, which all else waits for, starts early. The hosts that
+// it needs take their programs and images first, and have the registry's host to themselves. The others take theirs
+// while the control plane starts. With a host that has joined, or no init to come, the steps stay as they are.
+func founding(s *site.Site, o InstallOptions, all steps) steps {
+	if o.PrepareOnly || slices.ContainsFunc(s.Hosts, (*site.Host).Joined) {
+		return all
+	}
+	at := func(name string) int { return slices.IndexFunc(all, func(s step) bool { return s.Name == name }) }
+	take := func(name string) step {
+		i := at(name)
+		taken := all[i]
+		all = slices.Delete(all, i, i+1)
+		return taken
+	}
+	if s.Registry.Kind == site.Embedded && len(s.Registry.Hosts) == 1 { // It needs no package, and no other host.
+		seeding := steps{take("registry"), take("push")}
+		seeding[0].Beside, seeding[1].Beside = "kubernetes", "kubernetes"
+		all = slices.Insert(all, at("packages"), seeding...)
+	}
+	pull := take("pull")
+	pull.Beside = "kubernetes"
+	all = slices.Insert(all, at("kubernetes"), pull)
+
+	urgent := site.Names(append(s.EtcdHosts(), s.Lead))
+	from, to := at("runtime"), at("kubernetes")+1
+	later := slices.Clone(all[from:to])
+	for i := range later {
+		first := &all[from+i]
+		first.Hosts = slices.DeleteFunc(slices.Clone(first.Hosts), func(name string) bool { return !slices.Contains(urgent, name) })
+		later[i].Hosts = slices.DeleteFunc(slices.Clone(later[i].Hosts), func(name string) bool { return slices.Contains(urgent, name) })
+	}
+	later[0].After = append(slices.Clone(later[0].After), "pull")
+	return slices.Insert(all, to, later...)
+}
