@@ -4,14 +4,15 @@ export CGO_ENABLED := 0
 # With the same flags everywhere, each package is compiled once.
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
-COMMIT ?= $(shell git describe --always --dirty --exclude '*' 2>/dev/null || echo unknown)
-BUILD = go build -ldflags '-s -w -X kkbundle.dev/kkbundle/internal/buildinfo.Commit=$(COMMIT)'
+COMMIT ?= $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
+LINK = -s -w -X kkbundle.dev/kkbundle/internal/buildinfo.commit=$(COMMIT)
+BUILD = go build -ldflags '$(LINK)'
 NATIVE = bin/kkbundle$(shell go env GOEXE)
 
 # The scenarios run one at a time against the program that `native` has just built.
 E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
 
-.PHONY: build native test lint portable integration lab e2e e2e-all demo bench clean
+.PHONY: build native test lint portable integration lab e2e e2e-all demo bench dist clean
 
 # kkbundle for this machine, and beside it the installers that it puts into bundles.
 build: native
@@ -27,6 +28,8 @@ test:
 
 lint:
 	go vet -tags integration,e2e ./...
+	go build -tags manual -o /dev/null ./cmd/kkbundle
+	go vet -C packaging ./...
 	golangci-lint run --allow-serial-runners ./...
 
 portable:
@@ -55,5 +58,11 @@ demo: native
 bench: build
 	go run ./e2e/bench -kkbundle $(NATIVE) $(ROWS)
 
+# The downloads of a release; docs/releasing.md lists them.
+DIST ?= dist
+SYSTEMS ?= linux darwin windows
+dist:
+	go run -C packaging . -out '$(abspath $(DIST))' -systems '$(SYSTEMS)' -ldflags '$(LINK)'
+
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -1,3 +1,5 @@
+//go:build !manual
+
 // Command kkbundle carries Kubernetes across an air gap: it builds a bundle on
 // the connected side, and installs a cluster from it on the far side.
 package main

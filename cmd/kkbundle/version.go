@@ -12,11 +12,11 @@ import (
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
-		Short: "Print the version",
+		Short: "Print the version and the commit",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "kkbundle %s (commit %s, %s/%s)\n",
-				buildinfo.Version, buildinfo.Commit, runtime.GOOS, runtime.GOARCH)
+				buildinfo.Version, buildinfo.Commit(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}

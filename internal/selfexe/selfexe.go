@@ -37,6 +37,9 @@ func Find(executable, arch string) (Program, error) {
 	if executable == "" {
 		return Program{}, failure
 	}
+	if target, err := filepath.EvalSymlinks(executable); err == nil { // Only Linux reports the target of a link on the PATH.
+		executable = target
+	}
 	for _, path := range []string{executable, filepath.Join(filepath.Dir(executable), beside)} {
 		program, err := Inspect(path, arch)
 		if err == nil {
