@@ -11,6 +11,8 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/adopt"
+	"kkbundle.dev/kkbundle/installer/internal/backup"
+	"kkbundle.dev/kkbundle/installer/internal/certs"
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
@@ -25,9 +27,9 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/restore"
 	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/state"
-	"kkbundle.dev/kkbundle/installer/internal/status"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
@@ -41,6 +43,8 @@ func procedures() []host.Procedure {
 	return slices.Concat(
 		[]host.Procedure{facts.Gather},
 		adopt.Procs,
+		backup.Procs,
+		certs.Procs,
 		control.Procs,
 		converge.Procs,
 		diagnose.Procs,
@@ -54,8 +58,8 @@ func procedures() []host.Procedure {
 		packages.Procs,
 		preflight.Procs,
 		settings.Procs,
+		restore.Procs,
 		state.Procs,
-		status.Procs,
 		teardown.Procs,
 	)
 }

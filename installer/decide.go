@@ -2,6 +2,7 @@ package installer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -20,11 +21,15 @@ import (
 // What the hosts have recorded wins: defaults apply to the first install only.
 func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOptions) error {
 	s := r.site
+	if s.Record.Restoring && r.name != restoreName { // Going on without the backup would found an empty cluster.
+		r.refuse("decisions", errors.New("a restore is unfinished"), "run 'kkbundle restore' again, or give it up with 'kkbundle delete cluster'")
+		return nil
+	}
 	if s.Record.Founder == "" {
 		s.Record.Founder = r.Cluster.HostsWithRole(manifest.RoleControlPlane)[0].NodeName()
 	}
 	// Until kubeadm or etcd has run somewhere, the file may still be corrected in any way.
-	if scope == preflight.WholeCluster && len(r.unreached) == 0 && !slices.ContainsFunc(s.Hosts, func(h *site.Host) bool {
+	if scope == preflight.WholeCluster && !s.Record.Restoring && len(r.unreached) == 0 && !slices.ContainsFunc(s.Hosts, func(h *site.Host) bool {
 		return h.Facts.State.Membership != "" || h.Facts.State.Owns(etcd.EnvFile)
 	}) {
 		s.Record.Settled = false

@@ -77,7 +77,12 @@ func Install(ctx context.Context, o InstallOptions) error {
 	if o.PrepareOnly {
 		return r.prepare(ctx, o)
 	}
-	err = r.execute(ctx, func() (steps, error) { return installSteps(ctx, r, o) })
+	return r.install(ctx, o, func() (steps, error) { return installSteps(ctx, r, o) })
+}
+
+// install executes steps that end in a whole cluster, and hands that to the operator.
+func (r *run) install(ctx context.Context, o InstallOptions, list func() (steps, error)) error {
+	err := r.execute(ctx, list)
 	// A worker that failed leaves a cluster that works, and that the operator will want to look at.
 	if r.site.Up() && r.proceeded && ctx.Err() == nil {
 		err = cmp.Or(err, r.saveKubeconfig(ctx, o.KubeconfigOut))

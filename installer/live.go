@@ -61,7 +61,7 @@ func (r *run) heedVersion(server string, nodes []kubeapi.Node) {
 // keepFixed records the settings that cannot change, and refuses those that have.
 func (r *run) keepFixed() {
 	s := r.site
-	if !slices.ContainsFunc(s.Hosts, (*site.Host).Joined) && len(r.unreached) == 0 { // A first kubeadm init that failed may be corrected.
+	if !slices.ContainsFunc(s.Hosts, (*site.Host).Joined) && len(r.unreached) == 0 && !s.Record.Restoring { // A first kubeadm init that failed may be corrected.
 		s.Record.Fixed = nil
 	}
 	var refusals []settings.Refusal

@@ -85,6 +85,7 @@ func newRootCommand() *cobra.Command {
 	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
 	section("On the far side",
 		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(),
+		newBackupCommand(), newRestoreCommand(), newCertsCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
 		newGroup("delete", "Remove what kkbundle installed", newDeleteNodeCommand(), newDeleteClusterCommand()))
 	root.AddCommand(

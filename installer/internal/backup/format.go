@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
@@ -75,6 +76,8 @@ type Header struct {
 	Registry  string          `json:"registry"`
 	Endpoint  string          `json:"endpoint"`
 	Hardened  bool            `json:"hardened,omitempty"`
+	// Fixed has the other settings that cannot change, by their fields in the Cluster file.
+	Fixed map[string]string `json:"fixed,omitempty"`
 	// Nodes are the names of the cluster's nodes.
 	Nodes []string `json:"nodes"`
 
@@ -145,9 +148,14 @@ func (h Header) check() error {
 	texts := []string{
 		h.Cluster, h.Registry, h.Endpoint, h.EtcdVersion, d.RuntimeVersion, d.Network, d.NetworkVersion, d.EtcdVersion, d.ProxyMode, d.PodCIDR, d.ServiceCIDR, d.DNSDomain,
 	}
-	for _, text := range append(texts, h.Nodes...) {
+	for _, text := range slices.AppendSeq(append(texts, h.Nodes...), maps.Values(d.Images)) {
 		if !plainText.MatchString(text) {
 			errs = append(errs, fmt.Errorf("%s: %.60q is not a name, an address or a version", headerEntry, text))
+		}
+	}
+	for field, value := range h.Fixed {
+		if strings.ContainsFunc(value, unicode.IsControl) {
+			errs = append(errs, fmt.Errorf("%s: %.60q holds a control character", headerEntry, field))
 		}
 	}
 	return errors.Join(errs...)

@@ -44,6 +44,7 @@ func Gather(ctx context.Context, s *site.Site) (c *Contents, err error) {
 	c = &Contents{Header: Header{
 		Created: time.Now().UTC().Truncate(time.Second), CreatedBy: "kkbundle " + buildinfo.Version,
 		Cluster: s.Record.Name, Decisions: s.Record.Decisions, Registry: s.Record.Registry, Endpoint: s.Record.Endpoint, Hardened: s.Record.Hardened,
+		Fixed: s.Record.Fixed,
 	}, Files: map[string][]byte{}}
 	if c.ClusterFile, err = diagnose.ClusterFile(s.Cluster); err != nil {
 		return nil, err

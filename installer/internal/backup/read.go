@@ -100,7 +100,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 
 // unpacked returns the tar from its start.
 func (b *Backup) unpacked(ctx context.Context) (_ io.Reader, err error) {
-	var stream io.Reader = bufio.NewReaderSize(cancellable{ctx, io.NewSectionReader(b.file, 0, b.size)}, 1<<20)
+	var stream io.Reader = bufio.NewReaderSize(cancellable{ctx, io.NewSectionReader(b.file, 0, b.size)}, 64<<10)
 	if b.identities != nil {
 		stream, err = age.Decrypt(stream, b.identities...)
 		if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {

@@ -100,8 +100,10 @@ func (c *Cluster) Init(ctx context.Context, h *site.Host) (work engine.Work, _ e
 		if h.Joined() {
 			return nil
 		}
-		if err := c.hastenDNS(ctx); err != nil {
-			return err
+		if !c.Record.Restoring {
+			if err := c.hastenDNS(ctx); err != nil {
+				return err
+			}
 		}
 		return h.RecordJoined(ctx)
 	})
@@ -110,6 +112,9 @@ func (c *Cluster) Init(ctx context.Context, h *site.Host) (work engine.Work, _ e
 
 // initFinished reports whether what kubeadm init makes last is there.
 func (c *Cluster) initFinished(ctx context.Context, h *site.Host) bool {
+	if c.Record.Restoring { // It came with the snapshot.
+		return false
+	}
 	last := "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings/kube-proxy"
 	if c.Spec.Kubernetes.DisableKubeProxy {
 		last = kubeapi.SystemPath("services", "kube-dns")
@@ -126,6 +131,9 @@ func (c *Cluster) runInit(ctx context.Context, h *site.Host) error {
 	return c.runKubeadm(ctx, h, func() (invocation, error) {
 		config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{Token: c.token})
 		args := append([]string{"init", "--skip-phases=preflight"}, kubeadm.InitFlags(c.Input)...)
+		if c.Record.Restoring { // CoreDNS stays as the backup has it.
+			args = append(args, "--skip-phases=addon/coredns")
+		}
 		// kubeadm refuses an earlier try's certificate if the file's names have been corrected since.
 		return invocation{Args: args, Config: config, Remove: []string{PKIDir + "/apiserver.crt", PKIDir + "/apiserver.key"}}, err
 	})

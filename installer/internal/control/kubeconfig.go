@@ -22,6 +22,14 @@ func userKubeconfigs(h *site.Host) []converge.File {
 	return files
 }
 
+// KubeconfigCopies returns the paths of the copies of admin.conf on a control plane.
+func KubeconfigCopies(h *site.Host) (paths []string) {
+	for _, file := range userKubeconfigs(h) {
+		paths = append(paths, file.Path)
+	}
+	return paths
+}
+
 // Kubeconfigs observes that kubectl works for root and the SSH user on a control plane.
 // A file that has the cluster's current credentials is theirs to edit.
 func (c *Cluster) Kubeconfigs(ctx context.Context, h *site.Host) (work engine.Work, _ error) {

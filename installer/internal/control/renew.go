@@ -41,9 +41,7 @@ func (c *Cluster) RenewalOf(h *site.Host) Renewal {
 		r.Command = append(r.Command, "alpha")
 	}
 	r.Command = append(r.Command, "certs", "renew", "all", "--config", kubeadm.ConfigPath)
-	for _, file := range userKubeconfigs(h) {
-		r.Kubeconfigs = append(r.Kubeconfigs, file.Path)
-	}
+	r.Kubeconfigs = KubeconfigCopies(h)
 	return r
 }
 

@@ -41,6 +41,11 @@ func Load(ctx context.Context, s *site.Site) (*Cluster, error) {
 	if len(s.EtcdHosts()) == 0 {
 		return c, nil
 	}
+	if s.Record.Restoring {
+		var err error
+		c.ca, err = pki.LoadCA(pki.Pair{Cert: s.Salvaged[CAFile], Key: s.Salvaged[caKeyFile]})
+		return c, err
+	}
 	for _, h := range s.EtcdHosts() {
 		if !h.Facts.State.Owns(CAFile) || !h.Facts.State.Owns(caKeyFile) { // What an earlier installer left proves nothing.
 			continue
@@ -53,7 +58,7 @@ func Load(ctx context.Context, s *site.Site) (*Cluster, error) {
 			return c, nil
 		}
 	}
-	if slices.ContainsFunc(s.EtcdHosts(), hasVoted) {
+	if slices.ContainsFunc(s.EtcdHosts(), HasVoted) {
 		return nil, fault.Unmet.Errorf("no etcd host has both %s and %s, and the running cluster would not trust a new authority: restore them from a backup", CAFile, caKeyFile)
 	}
 	var err error
@@ -88,6 +93,11 @@ func (c *Cluster) url(h *site.Host, port int) string {
 
 func (c *Cluster) clientURL(h *site.Host) string { return c.url(h, c.Spec.Etcd.Port) }
 func (c *Cluster) peerURL(h *site.Host) string   { return c.url(h, c.Spec.Etcd.PeerPort) }
+
+// Identity returns the name and the peer URL of a host's member of the service.
+func Identity(s *site.Site, h *site.Host) (name, peerURL string) {
+	return memberName(h), (&Cluster{Site: s}).peerURL(h)
+}
 
 // The API servers share one configuration, so each host links these names to its own certificate.
 const (

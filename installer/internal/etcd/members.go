@@ -31,9 +31,9 @@ func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, join
 	if h.Facts.State.Owns(EnvFile) {
 		b = bootstrapIn(files[EnvFile])
 	}
-	if !hasVoted(h) {
+	if !HasVoted(h) {
 		// A founder that was wiped after the cluster had come up joins it like any other.
-		wiped := b.state == "" && c.Lead.Joined() && slices.ContainsFunc(c.EtcdHosts(), hasVoted)
+		wiped := b.state == "" && c.Lead.Joined() && slices.ContainsFunc(c.EtcdHosts(), HasVoted)
 		return c.founding(), !c.isFounder(h) || wiped || b.state == "existing", nil
 	}
 	wal := c.Spec.Etcd.DataDir + "/member/wal"
@@ -49,7 +49,8 @@ func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, join
 	return b, false, nil
 }
 
-func hasVoted(h *site.Host) bool {
+// HasVoted reports whether a host has been a voting member of the service.
+func HasVoted(h *site.Host) bool {
 	_, voted := h.Facts.State.Done[VotingKey]
 	return voted
 }
@@ -87,7 +88,7 @@ func (c *Cluster) Member(ctx context.Context, h *site.Host) (work engine.Work, e
 	case running:
 		work, err = converge.Observe(ctx, h.Conn, c.running(h, b))
 	}
-	if err != nil || len(work) == 0 && running && hasVoted(h) && c.ctl(h).Healthy(ctx) == nil {
+	if err != nil || len(work) == 0 && running && HasVoted(h) && c.ctl(h).Healthy(ctx) == nil {
 		return nil, err
 	}
 	work.Add("wait for etcd to be healthy", func(ctx context.Context) error {

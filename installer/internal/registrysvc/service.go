@@ -56,6 +56,12 @@ func Load(ctx context.Context, s *site.Site) (*Service, error) {
 			user, password, _ = strings.Cut(strings.TrimSuffix(string(files[credentialFile]), "\n"), ":")
 		}
 	}
+	if service.ca == nil { // A backup need not have one.
+		service.ca, _ = pki.LoadCA(pki.Pair{Cert: s.Salvaged[CAFile], Key: s.Salvaged[caKeyFile]})
+	}
+	if password == "" {
+		user, password, _ = strings.Cut(strings.TrimSuffix(string(s.Salvaged[credentialFile]), "\n"), ":")
+	}
 	if service.ca == nil {
 		var err error
 		if service.ca, err = pki.NewCA("kkbundle registry CA"); err != nil {

@@ -52,6 +52,8 @@ type Site struct {
 	Registry Registry
 	// Lead is the control plane from which the cluster is driven: one whose API server works, if any does.
 	Lead *Host
+	// Salvaged has, during a restore, the backup's files by their paths on hosts.
+	Salvaged map[string][]byte
 	// Route is set during an upgrade.
 	Route *needs.Route
 

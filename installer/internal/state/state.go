@@ -41,6 +41,9 @@ type Cluster struct {
 	EtcdFounders []string `json:"etcdFounders,omitempty"`
 	// RegistryHosts each run a copy of the registry, oldest first.
 	RegistryHosts []string `json:"registryHosts,omitempty"`
+	// RestoredFrom is the id of the backup that the cluster came from. Restoring is set until every node has taken over from it.
+	RestoredFrom string `json:"restoredFrom,omitempty"`
+	Restoring    bool   `json:"restoring,omitempty"`
 	// Settled is unset while only the registry or packages were installed, and then so is all below.
 	Settled   bool            `json:"settled,omitempty"`
 	Decisions needs.Decisions `json:"decisions,omitzero"`

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/internal/host"
 )
 
 // patience bounds each question, so that a broken part cannot hold up the report.
@@ -49,9 +48,6 @@ type Report struct {
 	Certificates      []Certificate `json:"certificates"`
 }
 
-// Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{certificatesProc}
-
 // Observe looks at everything at once. unreached says, by node name, why each host that is not connected is not.
 func Observe(ctx context.Context, s *site.Site, unreached map[string]string) *Report {
 	r := &Report{
@@ -59,7 +55,7 @@ func Observe(ctx context.Context, s *site.Site, unreached map[string]string) *Re
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { r.Hosts = hosts(ctx, s, unreached) })
-	wg.Go(func() { r.Certificates = append(r.Certificates, certificates(ctx, s)...) })
+	wg.Go(func() { r.Certificates = append(r.Certificates, Certificates(ctx, s)...) })
 	if s.Record.Settled || s.Record.Founder != "" {
 		wg.Go(func() { r.Registries = append(r.Registries, registries(ctx, s)...) })
 	}

@@ -1,42 +1,27 @@
 package status
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
-	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/installer/internal/screen/screentest"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
 )
 
-func write(t *testing.T, path string, data []byte) {
-	t.Helper()
-	if err := os.WriteFile(path, data, 0o600); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func TestCertificates(t *testing.T) {
-	ca, err := pki.NewCA("test")
-	if err != nil {
-		t.Fatal(err)
-	}
-	dir, end := t.TempDir(), firstCertificate(ca.Cert).NotAfter
-	write(t, filepath.Join(dir, "both.pem"), append(ca.Key, ca.Cert...))
-	write(t, filepath.Join(dir, "key.pem"), ca.Key)
-	write(t, filepath.Join(dir, "torn.crt"), nil)
+func TestDaysLeft(t *testing.T) {
 	const day = 24 * time.Hour
+	end := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for left, want := range map[time.Duration]string{30 * day: "30 ok", 29*day + time.Hour: "29 warning", time.Hour: "0 warning", -time.Hour: "-1 error"} {
-		found := readCertificates([]place{{"etcd", filepath.Join(dir, "*")}}, end.Add(-left))
-		if len(found) != 2 || fmt.Sprint(found[0].DaysLeft, " ", found[0].Result) != want || found[1].Result != Error {
-			t.Errorf("%s before the end: got %+v, want %s", left, found, want)
+		c := Certificate{Health: Health{Result: OK}}
+		c.judge(&x509.Certificate{NotAfter: end}, end.Add(-left))
+		if got := fmt.Sprint(c.DaysLeft, " ", c.Result); got != want {
+			t.Errorf("%s before the end: got %s, want %s", left, got, want)
 		}
 	}
 }

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+)
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore BACKUP",
+		Short: "Bring a cluster back from a backup, on fresh hosts",
+		Long: `Restore installs the Cluster file's hosts from the bundle, with the authorities
+and the objects of a backup. The hosts may differ from the old ones in number,
+name and address; a node that is not in the file is deleted. The bundle must
+hold the versions that the cluster ran.
+
+It checks the whole backup first, and refuses hosts that hold a cluster. If it
+is interrupted, run it again.`,
+		Example: `  kkbundle restore prod.tar.gz -a bundle.tar.gz -f cluster.yaml --dry-run
+  kkbundle restore prod.tar.gz.age --identity key.txt -a bundle.tar.gz -f cluster.yaml`,
+		Args: cobra.ExactArgs(1),
+	}
+	var o installer.RestoreOptions
+	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
+	flags.StringArrayVar(&o.IdentityFiles, "identity", nil, "decrypt with the private key of age or SSH in `FILE`; may be repeated")
+	flags.StringVar(&o.PassphraseFile, "passphrase-file", "", "decrypt with the passphrase on the first line of `FILE` (default: ask)")
+	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
+	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons as the backup has them")
+	cmd.MarkFlagsMutuallyExclusive("identity", "passphrase-file")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := refuseEmpty(cmd, "passphrase-file"); err != nil {
+			return err
+		}
+		return cluster.withBundle(cmd, bundle, func(options installer.Options) error {
+			o.Options, o.Backup = options, args[0]
+			return installer.Restore(cmd.Context(), o)
+		})
+	}
+	return cmd
+}

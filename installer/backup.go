@@ -1,0 +1,157 @@
+package installer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+
+	"kkbundle.dev/kkbundle/installer/internal/backup"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
+)
+
+// BackupOptions are what Backup takes besides.
+type BackupOptions struct {
+	Options
+	// Output is the file, which must not exist. The default is backup-<cluster name>-<time>.tar.gz, with .age if it is encrypted.
+	Output string
+	// Recipients are public keys of age or SSH to encrypt for. RecipientFiles have one on each line.
+	Recipients, RecipientFiles []string
+	// PassphraseFile has a passphrase to encrypt with instead. AskPassphrase has one asked for.
+	PassphraseFile string
+	AskPassphrase  bool
+}
+
+// Backup writes etcd's snapshot and the cluster's authorities to one file, from which Restore
+// brings the cluster back. It needs no bundle, takes no lock and changes nothing on the hosts.
+func Backup(ctx context.Context, o BackupOptions) error {
+	keys := backup.Keys{Recipients: o.Recipients, RecipientFiles: o.RecipientFiles, PassphraseFile: o.PassphraseFile, AskPassphrase: o.AskPassphrase, Prompt: o.Prompt}
+	to, err := keys.To()
+	if err != nil {
+		return err
+	}
+	path := backupPath(o, len(to) > 0)
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return fault.Invalid.Errorf("%s: %w; name another file with -o", path, cmp.Or(err, fs.ErrExist))
+	}
+	file, err := atomicfile.Create(path, 0o600)
+	if err != nil {
+		return fault.Invalid.Errorf("%w; name another file with -o", err)
+	}
+	defer file.Discard()
+
+	looking := o.Options
+	looking.DryRun, looking.Confirm = true, nil
+	r, err := attach(ctx, looking, "backup")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	r.DryRun = o.DryRun
+	r.excuseUnreached()
+	s := r.site
+	if s.Lead == nil {
+		return fault.Unmet.Errorf("no control plane can be reached, and a backup needs one%s", r.listFound())
+	}
+	if len(to) == 0 {
+		s.Notef("the backup holds every Secret and the cluster's keys, and is not encrypted: see --recipient and --passphrase")
+	}
+	if s.Record.Decisions.EtcdType == needs.EtcdExternal {
+		s.Notef("etcd is external: the backup has its snapshot, but 'kkbundle restore' cannot put that back")
+	}
+	if hop := s.Record.Unfinished; hop != nil {
+		s.Notef("the upgrade to %s is unfinished, so a restore would give %s with data that may be newer", hop.KubernetesVersion, s.Record.Decisions.KubernetesVersion)
+	}
+	var size int64
+	err = r.execute(ctx, func() (steps, error) {
+		return steps{s.Step(step{Name: "backup"}, []*site.Host{s.Lead}, func(ctx context.Context, _ *site.Host) (engine.Work, error) {
+			return backupWork(ctx, s, path, file, to, &size)
+		})}, nil
+	})
+	if err == nil && r.proceeded {
+		fmt.Fprintf(r.out, "wrote %s (%s)\n", path, progress.Size(size))
+	}
+	return err
+}
+
+func backupPath(o BackupOptions, encrypted bool) string {
+	name := "local"
+	if o.Cluster != nil {
+		name = o.Cluster.Metadata.Name
+	}
+	name = "backup-" + name + "-" + time.Now().Format("20060102-150405") + ".tar.gz"
+	if encrypted {
+		name += ".age"
+	}
+	return cmp.Or(o.Output, name)
+}
+
+// excuseUnreached makes warnings of the hosts that SSH does not reach, for an operation that is of use without them.
+func (r *run) excuseUnreached() {
+	for i, f := range r.found {
+		if strings.HasPrefix(f.Check, "ssh-") {
+			r.found[i].Severity = preflight.Warning
+		}
+	}
+}
+
+func backupWork(ctx context.Context, s *site.Site, path string, file *atomicfile.File, to []age.Recipient, size *int64) (engine.Work, error) {
+	contents, err := backup.Gather(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	admin := etcd.AdminOf(s)
+	source, err := snapshotSource(ctx, s, admin)
+	if err != nil {
+		return nil, engine.Explain(err, nil, "'kkbundle status' shows the members; if certificates have expired, run 'kkbundle certs renew'")
+	}
+	contents.EtcdVersion = source.Version
+	what := fmt.Sprintf("write a snapshot of etcd's member %s, and %s of the PKI, to %s on this machine", source, count(len(contents.Files), "file"), path)
+	return engine.Do(what, func(ctx context.Context) error {
+		snapshot, err := admin.OpenSnapshot(ctx, source)
+		if err != nil {
+			return err
+		}
+		defer snapshot.Close()
+		if err := backup.Write(file, contents, snapshot, snapshot.Size, to); err != nil {
+			return err
+		}
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		*size = info.Size()
+		return file.Commit()
+	}), nil
+}
+
+// snapshotSource returns a healthy member or else, since a backup is never needed more than then, the one that has got furthest.
+func snapshotSource(ctx context.Context, s *site.Site, admin etcd.Admin) (etcd.Status, error) {
+	members, err := admin.Members(ctx)
+	if err != nil {
+		return etcd.Status{}, err
+	}
+	source, err := members.Source(s.Lead.Name)
+	if err == nil || len(members) == 0 {
+		return source, err
+	}
+	if source = slices.MaxFunc(members, func(a, b etcd.Status) int { return cmp.Compare(a.Revision, b.Revision) }); source.Revision == 0 {
+		return source, err
+	}
+	s.Notef("no member of etcd is healthy: the snapshot is that of %s, and may lack the last changes", source)
+	return source, nil
+}

@@ -1,0 +1,131 @@
+package certs
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"kkbundle.dev/kkbundle/installer/internal/control"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/health"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+const patience = 4 * time.Minute
+
+var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
+func (r *Renewal) stacked() bool { return r.Record.Decisions.EtcdType == needs.EtcdKubeadm }
+
+// Members returns the hosts of an etcd whose certificates are the cluster's own.
+func (r *Renewal) Members() []*site.Host {
+	if r.stacked() {
+		return r.ControlPlanes()
+	}
+	return r.EtcdHosts()
+}
+
+// Revive observes that what may have stopped over an expired certificate runs. All hosts
+// do this at once, since no member of etcd is healthy before most of them are there.
+func (r *Renewal) Revive(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	units, err := systemd.Show(ctx, h.Conn.Run, etcd.Unit, control.KubeletUnit)
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(r.EtcdHosts(), h) && !units[etcd.Unit].Active() {
+		work.Add("start "+etcd.Unit, func(ctx context.Context) error { return restart(ctx, h.Conn.Run, etcd.Unit) })
+	}
+	pods := controlPlanePods
+	if r.stacked() {
+		pods = append([]string{"etcd"}, pods...)
+	}
+	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}
+	// A kubelet waits up to five minutes before it tries a failing container again, unless it is itself new.
+	if h.IsControlPlane() && h.Joined() && (!units[control.KubeletUnit].Active() || slices.ContainsFunc(pods, func(pod string) bool { return !containers.Running(ctx, pod) })) {
+		work.Add("restart the kubelet, so that it starts the control plane at once", func(ctx context.Context) error {
+			return restart(ctx, h.Conn.Run, control.KubeletUnit)
+		})
+	}
+	return work, nil
+}
+
+// Member observes one member of etcd. It needs no restart, since it reads its certificates for each connection.
+func (r *Renewal) Member(_ context.Context, h *site.Host) (engine.Work, error) {
+	admin := etcd.AdminOf(r.Site)
+	expected := admin.Expected()
+	member := expected[slices.IndexFunc(expected, func(m etcd.Expected) bool { return m.Host == h.Name })]
+	pod := control.StaticPod{Site: r.Site, Host: h, Name: "etcd"}
+	await := func(ctx context.Context) (report etcd.Report, err error) {
+		err = engine.Until(ctx, patience, time.Second, func() (err error) {
+			report, err = admin.Probe(ctx, member)
+			return err
+		})
+		if r.stacked() && err != nil {
+			return report, engine.Explain(err, runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}.Log(ctx, pod.Name),
+				"remove the cause that the log shows, then run the same command again")
+		}
+		return report, converge.ExplainUnit(ctx, h.Conn, etcd.Unit, err)
+	}
+	return engine.Do("wait for etcd to be healthy with its new certificates", func(ctx context.Context) error {
+		report, err := await(ctx)
+		if err != nil || len(report.Peers) > 0 {
+			return err
+		}
+		// It started with an expired certificate, so its HTTP gateway was refused by itself, and now waits minutes between tries.
+		if r.stacked() {
+			err = pod.Restart(ctx)
+		} else {
+			err = systemd.Control(ctx, h.Conn.Run, "restart", etcd.Unit)
+		}
+		if err == nil {
+			_, err = await(ctx)
+		}
+		return err
+	}), nil
+}
+
+// ControlPlane observes the programs of one control plane, which read their certificates only when they start.
+func (r *Renewal) ControlPlane(_ context.Context, h *site.Host) (work engine.Work, _ error) {
+	if !h.Joined() {
+		return nil, nil
+	}
+	for _, names := range [][]string{controlPlanePods[:1], controlPlanePods[1:]} { // The others need the API server.
+		work.Add("restart "+strings.Join(names, " and ")+", and wait", func(ctx context.Context) error {
+			var restarts errgroup.Group
+			for _, name := range names {
+				restarts.Go(func() error { return control.StaticPod{Site: r.Site, Host: h, Name: name}.Restart(ctx) })
+			}
+			return restarts.Wait()
+		})
+	}
+	return work, nil
+}
+
+// Embedded observes one copy of the embedded registry.
+func (r *Renewal) Embedded(_ context.Context, h *site.Host) (engine.Work, error) {
+	return engine.Do("restart "+registrysvc.Unit+", and wait for it", func(ctx context.Context) error {
+		err := systemd.Control(ctx, h.Conn.Run, "restart", registrysvc.Unit)
+		if err == nil {
+			err = engine.Until(ctx, time.Minute, 500*time.Millisecond, func() error { return registry.Probe(ctx, registrysvc.Through(r.Site, h)) })
+		}
+		return converge.ExplainUnit(ctx, h.Conn, registrysvc.Unit, err)
+	}), nil
+}
+
+// Node observes that a node works again.
+func (r *Renewal) Node(_ context.Context, h *site.Host) (engine.Work, error) {
+	if !h.Joined() || r.Lead == nil {
+		return nil, nil
+	}
+	return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return health.Await(ctx, r.Site, h) }), nil
+}

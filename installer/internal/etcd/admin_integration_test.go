@@ -1,0 +1,101 @@
+//go:build integration
+
+package etcd
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/apitest"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/pki"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// realCluster runs three members on loopback addresses, with mutual TLS. Only the first one's host is connected.
+func realCluster(t *testing.T) Admin {
+	t.Helper()
+	ca, err := pki.NewCA("test")
+	must(t, err)
+	pair, err := ca.Ensure(pki.Pair{}, "member", "127.0.0.1", "127.0.0.2", "127.0.0.3")
+	must(t, err)
+	files := access{CAFile: apitest.WriteTemp(t, string(ca.Cert)), CertFile: apitest.WriteTemp(t, string(pair.Cert)), KeyFile: apitest.WriteTemp(t, string(pair.Key))}
+	_, port := apitest.FreeAddress(t)
+	_, peerPort := apitest.FreeAddress(t)
+	cluster, _, err := manifest.ParseCluster("test", []byte(`{apiVersion: `+manifest.APIVersion+`, kind: Cluster, metadata: {name: test}, spec: {
+  hosts: [{name: n1, address: 192.0.2.1}, {name: n2, address: 192.0.2.2}, {name: n3, address: 192.0.2.3}],
+  roleGroups: {control-plane: [n1], etcd: [n1, n2, n3]}, etcd: {type: kubekey, port: `+port+`}}}`), manifest.ClusterOptions{})
+	must(t, err)
+	for i := range cluster.Spec.Hosts {
+		ip := fmt.Sprint("127.0.0.", i+1)
+		cluster.Spec.Hosts[i].InternalAddress = ip
+		client, peer := "https://"+ip+":"+port, "http://"+ip+":"+peerPort
+		apitest.Start(t, nt.Programs(t, "etcd")[0], fmt.Sprint("--name=m", i+1), "--data-dir="+t.TempDir(), "--unsafe-no-fsync",
+			"--listen-client-urls="+client, "--advertise-client-urls="+client, "--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer,
+			"--initial-cluster="+strings.ReplaceAll("m1=http://127.0.0.1:P,m2=http://127.0.0.2:P,m3=http://127.0.0.3:P", "P", peerPort),
+			"--client-cert-auth", "--trusted-ca-file="+files.CAFile, "--cert-file="+files.CertFile, "--key-file="+files.KeyFile)
+	}
+	conn, err := host.Local(t.Context(), slices.Concat(Procs, converge.Procs)...)
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	s := &site.Site{Cluster: cluster, Spec: &cluster.Spec, Record: state.Cluster{Decisions: needs.Decisions{EtcdType: needs.EtcdKubeKey}}}
+	s.Hosts = []*site.Host{{Name: "n1", Conn: conn, Facts: &facts.Facts{State: &state.State{}}}}
+	return Admin{s, func(_ *site.Host, endpoint string) access {
+		return access{endpoint, files.CAFile, files.CertFile, files.KeyFile}
+	}}
+}
+
+func TestAdminOfRealEtcd(t *testing.T) {
+	a, ctx := realCluster(t), t.Context()
+	must(t, a.AwaitHealthy(ctx))
+	members, err := a.Members(ctx)
+	must(t, err)
+	leader := slices.IndexFunc(members, func(m Status) bool { return m.Leader })
+	if fmt.Sprint(members) != "[n1 n2 n3]" || leader < 0 || members[2].Version == "" || members[2].Revision == 0 {
+		t.Fatalf("members: %#v", members)
+	}
+
+	path := filepath.Join(t.TempDir(), "new", "snapshot.db")
+	size, err := a.SaveSnapshot(ctx, a.Hosts()[0], path)
+	must(t, err)
+	if info, err := os.Stat(path); err != nil || info.Size() != size || info.Mode().Perm() != 0o600 {
+		t.Errorf("the snapshot of %d bytes: %v, %v", size, info, err)
+	}
+	if out, err := exec.CommandContext(ctx, nt.Programs(t, "etcdutl")[0], "snapshot", "restore", path, "--data-dir", t.TempDir()).CombinedOutput(); err != nil {
+		t.Errorf("etcdutl refuses the snapshot: %v\n%s", err, out)
+	}
+	stream, err := a.OpenSnapshot(ctx, members[2])
+	must(t, err)
+	defer stream.Close()
+	if n, err := io.Copy(io.Discard, stream); err != nil || n != stream.Size {
+		t.Errorf("streamed %d of %d bytes: %v", n, stream.Size, err)
+	}
+
+	for range 2 {
+		must(t, a.Remove(ctx, members[leader].ID))
+	}
+	must(t, a.AwaitHealthy(ctx))
+	left, err := a.Members(ctx)
+	if want := fmt.Sprint(slices.Delete(members, leader, leader+1)); err != nil || fmt.Sprint(left) != want {
+		t.Errorf("got %v and %v, want %s", left, err, want)
+	}
+}

@@ -1,0 +1,90 @@
+// Package restore has the steps that turn an install into a restore: the authorities and
+// etcd's data are put in place before kubeadm runs, and the old nodes make way for the new hosts.
+//
+// The snapshot is restored as an etcd of one member. The others join that as they would join any cluster.
+package restore
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kkbundle.dev/kkbundle/installer/internal/backup"
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/host"
+)
+
+// Procs are the calls that the agent serves for this package.
+var Procs = []host.Procedure{dataProc}
+
+// Restore brings one site back from one backup.
+type Restore struct {
+	*site.Site
+	Backup *backup.Backup
+
+	tool tool
+}
+
+// ofHosts begin the fields that are fixed only for as long as the hosts stay.
+var ofHosts = []string{
+	"controlPlaneEndpoint.", "kubernetes.containerRuntimeEndpoint", "kubernetes.kubeletArgs", "kubernetes.kubeletConfiguration cgroupDriver",
+	"registry.type", "registry.registryDataDir",
+}
+
+// Binding returns those of a cluster's fixed settings that its objects depend on, and that therefore bind fresh hosts too.
+func Binding(fixed map[string]string) map[string]string {
+	binding := maps.Clone(fixed)
+	maps.DeleteFunc(binding, func(field, _ string) bool {
+		return slices.ContainsFunc(ofHosts, func(prefix string) bool { return strings.HasPrefix(field, prefix) })
+	})
+	return binding
+}
+
+// Shared observes the files that all control planes have in common, on one that has not joined.
+func (r *Restore) Shared(ctx context.Context, h *site.Host) (engine.Work, error) {
+	if h.Joined() {
+		return nil, nil
+	}
+	set := converge.Set{Part: state.PartKubernetes}
+	add := func(path string, content []byte) {
+		set.Files = append(set.Files, converge.File{Path: path, Content: content, Mode: 0o600, Why: "from the backup"})
+	}
+	keys := r.encryptionPath()
+	for _, path := range r.Backup.SharedFiles() {
+		if path != keys || len(r.Backup.Encryption) == 0 {
+			add(path, r.Backup.Files[path])
+		}
+	}
+	if len(r.Backup.Encryption) > 0 {
+		if !strings.HasPrefix(keys, "/") {
+			return nil, engine.Explain(fmt.Errorf("the backup's data is encrypted, and the file gives the API server no %s", backup.EncryptionFlag), nil,
+				"add "+backup.EncryptionFlag+"=/etc/kubernetes/pki/encryption.yaml to kubernetes.apiserverArgs; the keys are in the backup")
+		}
+		add(keys, r.Backup.Encryption)
+	}
+	return converge.Observe(ctx, h.Conn, set)
+}
+
+// encryptionPath comes from the Cluster file, so that a backup never chooses where it is written.
+func (r *Restore) encryptionPath() string {
+	for _, argument := range slices.Backward(r.Spec.Kubernetes.APIServerArgs) {
+		if path, ok := strings.CutPrefix(argument, backup.EncryptionFlag+"="); ok {
+			return path
+		}
+	}
+	return ""
+}
+
+// Finish observes that a host no longer records the restore as under way.
+func (r *Restore) Finish(_ context.Context, h *site.Host) (engine.Work, error) {
+	record := r.Record
+	record.Restoring = false
+	return engine.Do("record that the restore has finished", func(ctx context.Context) error {
+		return state.Record(ctx, h.Conn, state.Entry{Cluster: &record})
+	}), nil
+}

@@ -1,0 +1,150 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/backup"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/restore"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+const restoreName = "restore"
+
+// RestoreOptions are what Restore takes besides.
+type RestoreOptions struct {
+	InstallOptions
+	// Backup is the file that Backup wrote.
+	Backup string
+	// IdentityFiles or PassphraseFile open an encrypted one. A passphrase is otherwise asked for.
+	IdentityFiles  []string
+	PassphraseFile string
+}
+
+// Restore installs a cluster on fresh hosts, with the authorities and the objects of a backup.
+func Restore(ctx context.Context, o RestoreOptions) error {
+	b, err := backup.Open(ctx, o.Backup, backup.Keys{IdentityFiles: o.IdentityFiles, PassphraseFile: o.PassphraseFile, Prompt: o.Prompt})
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	if err := suits(b, o); err != nil {
+		return err
+	}
+	r, err := start(ctx, o.Options, restoreName)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	if r.takeUp(b) {
+		if err := r.decide(ctx, preflight.WholeCluster, o.InstallOptions); err != nil {
+			return err
+		}
+	}
+	return r.install(ctx, o.InstallOptions, func() (steps, error) {
+		all, err := installSteps(ctx, r, o.InstallOptions)
+		if err != nil || !r.site.Record.Restoring {
+			return all, err
+		}
+		return restoreSteps(&restore.Restore{Site: r.site, Backup: b}, all)
+	})
+}
+
+// suits refuses a backup that no hosts could make a cluster of.
+func suits(b *backup.Backup, o RestoreOptions) error {
+	name := "local"
+	if o.Cluster != nil {
+		name = o.Cluster.Metadata.Name
+	}
+	switch {
+	case b.Cluster != name:
+		return fault.Unmet.Errorf("%s is a backup of the cluster %s, not of %s: give that cluster's backup, or set metadata.name to %[2]s", o.Backup, b.Cluster, name)
+	case b.Decisions.EtcdType == needs.EtcdExternal:
+		return fault.Unmet.Errorf("%s is of a cluster with an external etcd, which kkbundle cannot restore: tar takes the snapshot and the authorities out of it", o.Backup)
+	}
+	return nil
+}
+
+// takeUp makes the backup's decisions the site's, unless its hosts have begun on this backup already. It reports false if they hold a cluster.
+func (r *run) takeUp(b *backup.Backup) bool {
+	s := r.site
+	s.Salvaged = b.Files
+	s.Notef("the backup was taken at %s, of Kubernetes %s with etcd %s", b.Created.Format(time.RFC3339), b.Decisions.KubernetesVersion, b.EtcdVersion)
+	if s.Record.RestoredFrom == b.ID {
+		if !s.Record.Restoring {
+			s.Notef("these hosts were restored from this backup already, and keep their data: to go back to the backup again, run 'kkbundle delete cluster' first")
+		}
+		return true
+	}
+	fresh := true
+	for _, h := range s.Hosts {
+		// What 'init registry' and --prepare-only have done is in no one's way.
+		if st := h.Facts.State; st.Cluster != nil && (st.Membership != "" || st.Owns(etcd.EnvFile) || st.Cluster.Restoring) {
+			fresh = false
+			r.found = append(r.found, preflight.Occupied(h))
+		}
+	}
+	if !fresh {
+		return false
+	}
+	// The id is not the old cluster's: a host of that which comes back must not pass for one of this.
+	s.Record = state.Cluster{
+		ID: s.Record.ID, Name: s.Record.Name, RestoredFrom: b.ID, Restoring: true,
+		Settled: true, Decisions: b.Decisions, Registry: b.Registry, Endpoint: b.Endpoint, Hardened: b.Hardened, Fixed: restore.Binding(b.Fixed),
+	}
+	s.Record.Storage = storage(s)
+	if members := r.Cluster.HostsWithRole(manifest.RoleEtcd); b.Decisions.EtcdType == needs.EtcdKubeKey && len(members) > 0 {
+		s.Record.EtcdFounders = []string{members[0].NodeName()}
+	}
+	return true
+}
+
+// restoreSteps adds a restore's steps to those of an install.
+func restoreSteps(r *restore.Restore, all steps) (_ steps, err error) {
+	first, before := r.Lead, "control-plane"
+	if r.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+		members := r.EtcdHosts()
+		if len(members) == 0 || !slices.Equal(r.Record.EtcdFounders, []string{members[0].Name}) {
+			return nil, fault.Unmet.Errorf("the restore began with %v as etcd's first host: put that first in roleGroups.etcd, or delete the cluster and start again", r.Record.EtcdFounders)
+		}
+		first, before = members[0], "etcd-files"
+	}
+	for _, addition := range []struct {
+		after string
+		step  step
+	}{
+		{"kubernetes", r.Step(step{Name: "restore-pki"}, r.ControlPlanes(), r.Shared)},
+		{before, r.Step(step{Name: "restore-etcd"}, []*site.Host{first}, r.Data)},
+		{"init", r.Step(step{Name: "restore-nodes"}, []*site.Host{r.Lead}, r.OldNodes)},
+		{"join", r.Step(step{Name: "restore-kubelets"}, r.Nodes(), r.Reported)},
+	} {
+		if all, err = insertAfter(all, addition.after, addition.step); err != nil {
+			return nil, err
+		}
+	}
+	return append(all, r.Step(step{Name: "restore-done", Needs: names{"restore-kubelets"}}, r.Hosts, r.Finish)), nil
+}
+
+// insertAfter puts a step after the one with a name. Later steps that wait for that one wait for it too.
+func insertAfter(list steps, name string, added step) (steps, error) {
+	at := slices.IndexFunc(list, func(s step) bool { return s.Name == name }) + 1
+	if at == 0 {
+		return nil, fmt.Errorf("step %q follows %q, which is not a step", added.Name, name)
+	}
+	for i := at; i < len(list); i++ {
+		for _, waits := range []*names{&list[i].Needs, &list[i].After} {
+			if slices.Contains(*waits, name) {
+				*waits = append(slices.Clone(*waits), added.Name)
+			}
+		}
+	}
+	return slices.Insert(list, at, added), nil
+}
