@@ -46,7 +46,7 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	if scope == preflight.WholeCluster || r.name == initRegistry {
 		registrysvc.Spread(s, recordedCopies)
 	}
-	if scope == preflight.WholeCluster && s.Record.Settled && s.Record.Unfinished == nil {
+	if scope == preflight.WholeCluster && s.Record.Settled && s.Record.Unfinished == nil && !s.Record.Restoring {
 		r.heedCluster(ctx)
 	}
 	var recorded *needs.Decisions
