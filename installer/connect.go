@@ -33,6 +33,7 @@ type run struct {
 	name   string
 	site   *site.Site
 	agents *agents
+	depot  *host.Depot
 	log    *runlog.Log
 	// out receives results. It is silent when stdout carries JSON.
 	out io.Writer
@@ -52,7 +53,7 @@ type run struct {
 // start connects to the hosts, locks them unless it is a dry run, and examines them.
 // A host that fails in any of that becomes a finding, so that all faults are reported at once.
 func start(ctx context.Context, o Options, name string) (*run, error) {
-	r := &run{Options: o, name: name, site: &site.Site{Bundle: o.Bundle}, agents: newAgents(o.Bundle), out: o.Stdout}
+	r := &run{Options: o, name: name, site: &site.Site{Bundle: o.Bundle, Parallel: o.Parallel}, agents: newAgents(o.Bundle), out: o.Stdout}
 	if o.JSON {
 		r.out = io.Discard
 	}
@@ -103,7 +104,8 @@ func (r *run) connectAll(ctx context.Context) error {
 		r.tell(host, text)
 	}}
 	var order []int
-	options.Depot, order = r.depot()
+	r.depot, order = r.newDepot()
+	options.Depot = r.depot
 	specs := r.Cluster.Spec.Hosts
 	hosts, errs := make([]*site.Host, len(specs)), make([]error, len(specs))
 	slots := make(chan struct{}, len(specs))

@@ -9,9 +9,9 @@ import (
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
-// depot returns the run's depot, or nil, and the indexes of the file's hosts in the
+// newDepot returns the run's depot, or nil, and the indexes of the file's hosts in the
 // order of connecting. The depot's host is first, since the others may wait for it.
-func (r *run) depot() (_ *host.Depot, order []int) {
+func (r *run) newDepot() (_ *host.Depot, order []int) {
 	spec := site.Depot(r.Cluster)
 	for i := range r.Cluster.Spec.Hosts {
 		if &r.Cluster.Spec.Hosts[i] == spec {

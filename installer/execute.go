@@ -146,6 +146,9 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 	told := len(r.site.Notes())
 	// A second Ctrl-C ends the process, so the terminal is put in order at the first.
 	stop := context.AfterFunc(ctx, progress.Close)
+	stocking, stopStocking := context.WithCancel(ctx)
+	go r.depot.Stock(stocking)
+	defer stopStocking()
 	err := runner.Run(ctx)
 	stop()
 	progress.Close()
@@ -172,7 +175,11 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 	if fault.KindOf(failures) == fault.Damaged {
 		kind = fault.Damaged
 	}
-	return kind.Errorf("%s failed on %s; running it again goes on from there%s", r.name, count(len(failures), "host"), where)
+	failed := map[string]bool{} // Steps that run beside one another may fail together.
+	for _, f := range failures {
+		failed[f.Host] = true
+	}
+	return kind.Errorf("%s failed on %s; running it again goes on from there%s", r.name, count(len(failed), "host"), where)
 }
 
 // interrupted returns the error for a run that was told to stop, or nil.

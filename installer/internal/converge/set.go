@@ -76,6 +76,8 @@ type Source struct {
 	Open    func() (io.ReadCloser, error)
 	// Size is set for content that is no secret, which hosts may then fetch from one another.
 	Size int64
+	// Deflated, if set, is as in host.Content.
+	Deflated func() io.Reader
 	// OnHost, in place of Open, is a file that the host has already.
 	OnHost string
 	// Lasting lets another version stay that kkbundle installed and that is intact, as an archive always does.
@@ -84,7 +86,7 @@ type Source struct {
 }
 
 func (s *Source) content() host.Content {
-	return host.Content{Size: s.Size, SHA256: s.SHA256, Open: s.Open}
+	return host.Content{Size: s.Size, SHA256: s.SHA256, Open: s.Open, Deflated: s.Deflated}
 }
 
 // Archive is a tar.gz of programs.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -44,6 +45,8 @@ type checker struct {
 	*site.Site
 	scope Scope
 	hosts []*subject
+	// slots holds a token for each host that is being asked.
+	slots chan struct{}
 
 	mu    sync.Mutex
 	found Findings
@@ -51,14 +54,14 @@ type checker struct {
 
 // Run makes the checks of a scope on the hosts that were reached. plannable is false if one failed that cannot be waived.
 func Run(ctx context.Context, s *site.Site, scope Scope) (found Findings, plannable bool) {
-	c := &checker{Site: s, scope: scope, found: Foreign(s)}
+	c := &checker{Site: s, scope: scope, found: Foreign(s), slots: make(chan struct{}, cmp.Or(s.Parallel, math.MaxInt32))}
 	images := c.imageSizes()
 	for _, h := range s.Hosts {
 		if !isForeign(s, h) {
 			c.hosts = append(c.hosts, &subject{Host: h, ports: c.portsOf(h), writes: c.writesOf(h, images)})
 		}
 	}
-	each(c.hosts, func(h *subject) {
+	c.each(c.hosts, func(h *subject) {
 		var err error
 		if h.seen, err = facts.Inspect.Call(ctx, h.Conn, c.question(h)); err != nil {
 			h.seen = nil
@@ -146,14 +149,22 @@ func (c *checker) probe(ctx context.Context) {
 	if c.scope == WholeCluster {
 		probes = append(probes, c.bundle, c.runtimeVersions, c.externalEtcd)
 	}
-	each(probes, func(probe func(context.Context)) { probe(ctx) })
+	var wg sync.WaitGroup
+	for _, probe := range probes {
+		wg.Go(func() { probe(ctx) })
+	}
+	wg.Wait()
 }
 
-// each calls do for all items at once, and waits.
-func each[T any](items []T, do func(T)) {
+// each calls do for the hosts at once, as far as the site allows, and waits.
+func (c *checker) each(hosts []*subject, do func(*subject)) {
 	var wg sync.WaitGroup
-	for _, item := range items {
-		wg.Go(func() { do(item) })
+	for _, h := range hosts {
+		wg.Go(func() {
+			c.slots <- struct{}{}
+			defer func() { <-c.slots }()
+			do(h)
+		})
 	}
 	wg.Wait()
 }

@@ -62,12 +62,12 @@ func (c *checker) paths() (paths []path) {
 func (c *checker) reach(ctx context.Context) {
 	paths := c.paths()
 	open := c.openDoors(ctx, paths)
-	defer each(c.hosts, func(h *subject) {
+	defer c.each(c.hosts, func(h *subject) {
 		if slices.ContainsFunc(paths, func(p path) bool { return p.to == h }) {
 			_, _ = releaseProc.Call(ctx, h.Conn, struct{}{}) // They close with the connection too.
 		}
 	})
-	each(c.hosts, func(h *subject) {
+	c.each(c.hosts, func(h *subject) {
 		own := slices.DeleteFunc(slices.Clone(paths), func(p path) bool { return p.from != h || !open[p.door()] })
 		if len(own) == 0 {
 			return
@@ -88,7 +88,7 @@ func (c *checker) reach(ctx context.Context) {
 // openDoors starts the stand-ins, and returns the doors at which something answers.
 func (c *checker) openDoors(ctx context.Context, paths []path) map[door]bool {
 	open := map[door]bool{}
-	each(c.hosts, func(h *subject) {
+	c.each(c.hosts, func(h *subject) {
 		var answering, wanted []door
 		for _, p := range paths {
 			if p.to != h || slices.Contains(wanted, p.door()) {

@@ -40,7 +40,7 @@ func (c *checker) registry(ctx context.Context) {
 	}
 	// One goes first: a wrong password from every node at once would lock the account.
 	if works(nodes[0]) {
-		each(nodes[1:], func(h *subject) { works(h) })
+		c.each(nodes[1:], func(h *subject) { works(h) })
 	}
 }
 
@@ -55,7 +55,7 @@ func (c *checker) externalEtcd(ctx context.Context) {
 		c.report(Error, checkExternalEtcd, nil, "correct caFile, certFile and keyFile, which are files on this machine", "etcd.external: %v", err)
 		return
 	}
-	each(planes, func(h *subject) {
+	c.each(planes, func(h *subject) {
 		transport := &http.Transport{TLSClientConfig: config.Clone(), DisableKeepAlives: true}
 		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			name, port, _ := net.SplitHostPort(address)

@@ -40,7 +40,7 @@ func (c *checker) bundle(context.Context) {
 
 // packages checks that a host which lacks packages has a system that the bundle has an ISO for.
 func (c *checker) packages(ctx context.Context) {
-	each(c.hosts, func(h *subject) {
+	c.each(c.hosts, func(h *subject) {
 		system := h.Facts.System.OS
 		system.Arch = h.Facts.Arch
 		_, noISO := repo.Match(c.Bundle.Index().Files, system)
@@ -73,7 +73,7 @@ func (c *checker) runtimeVersions(ctx context.Context) {
 	if runtimes.IsDocker(c.Site) {
 		return
 	}
-	each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() && (!c.Upgrading() || !h.Spec.IsNode()) }), func(h *subject) {
+	c.each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() && (!c.Upgrading() || !h.Spec.IsNode()) }), func(h *subject) {
 		// The runtime's step asks again, and reports a failure.
 		if version, err := runtimes.ContainerdVersion(ctx, h.Host, runtimes.Existing(h.Host, "containerd")); err == nil {
 			c.containerdVersion(h, version)

@@ -52,6 +52,8 @@ type Site struct {
 	Registry Registry
 	// Lead is the control plane from which the cluster is driven: one whose API server works, if any does.
 	Lead *Host
+	// Parallel bounds how many hosts work at once. Zero means all.
+	Parallel int
 	// Salvaged has, during a restore, the backup's files by their paths on hosts.
 	Salvaged map[string][]byte
 	// Route is set during an upgrade.
@@ -117,8 +119,12 @@ func (s *Site) Host(name string) *Host {
 // With returns the connected hosts that have a role, in the order of its group.
 func (s *Site) With(role manifest.Role) []*Host {
 	var hosts []*Host
+	byName := make(map[string]*Host, len(s.Hosts)) // Steps ask once for each host, so this must not be quadratic itself.
+	for _, h := range s.Hosts {
+		byName[h.Name] = h
+	}
 	for _, spec := range s.Cluster.HostsWithRole(role) {
-		if h := s.Host(spec.NodeName()); h != nil {
+		if h := byName[spec.NodeName()]; h != nil {
 			hosts = append(hosts, h)
 		}
 	}
@@ -232,10 +238,12 @@ func (s *Site) Source(component artifact.Component, h *Host) *converge.Source {
 // Entry returns one of the bundle's files as content for a host.
 func (s *Site) Entry(file artifact.File) *converge.Source {
 	return &converge.Source{
-		Name:    fmt.Sprintf("%s %s", file.Component, file.Version),
-		Entries: []string{file.Path},
-		SHA256:  file.SHA256,
-		Open:    func() (io.ReadCloser, error) { return s.Bundle.Open(file.Path) },
+		Name:     fmt.Sprintf("%s %s", file.Component, file.Version),
+		Entries:  []string{file.Path},
+		SHA256:   file.SHA256,
+		Size:     file.Size,
+		Deflated: func() io.Reader { return s.Bundle.Deflated(file.Path) },
+		Open:     func() (io.ReadCloser, error) { return s.Bundle.Open(file.Path) },
 	}
 }
 
