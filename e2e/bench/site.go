@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/e2e/lab"
@@ -43,7 +44,9 @@ func (s *site) bare(count int) error {
 	if _, err := s.Add(count); err != nil {
 		return err
 	}
-	return os.WriteFile(lab.Path("cluster.yaml"), []byte(lab.ClusterFile(s.Hosts...)), 0o600)
+	// The default range has room for 64 nodes.
+	file := strings.Replace(lab.ClusterFile(s.Hosts...), "{plugin: bridge}", "{plugin: bridge, kubePodsCIDR: 10.234.0.0/16}", 1)
+	return os.WriteFile(lab.Path("cluster.yaml"), []byte(file), 0o600)
 }
 
 // An outcome is what one run of install did.
