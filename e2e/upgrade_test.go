@@ -71,9 +71,9 @@ func TestUpgrade(t *testing.T) {
 		s.upgrade(delta, "--dry-run").Want(t, 0, "snapshot", "drain", "v"+hop+"/control-plane", "v"+to+"/workers-1")
 		s.wantNodes(t, from, upstream.WithContainerd, nodes...)
 	})
-	require(t, "killed in kubeadm, and in a drain", func(t *testing.T) {
+	require(t, "killed between two pods, and in a drain", func(t *testing.T) {
 		upgrade := s.startUpgrade(delta, "-y")
-		check(t, upgrade.WaitFor("node2: v"+hop+"/control-plane: upgrade the control plane"))
+		check(t, upgrade.WaitFor("node2: v"+hop+"/control-plane: upgrade kube-apiserver"))
 		time.Sleep(3 * time.Second)
 		upgrade.Kill()
 		s.Kkbundle("install", "-a", delta, "-f", "cluster.yaml", "--dry-run").Want(t, 4, "unfinished")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/nodes"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
@@ -66,7 +67,7 @@ func (r *run) planRoute(ctx context.Context, o UpgradeOptions) error {
 		return fault.Unmet.Errorf("no control plane that could be reached has a cluster named %s; 'kkbundle install' makes one%s", s.Record.Name, r.listFound())
 	}
 	if r.chooseLead(ctx); !s.Up() {
-		return fault.Unmet.Errorf("no API server answers, and nothing was changed: 'kkbundle status' says why; kubeadm keeps the static pods from before each upgrade in %s/tmp", site.KubeDir)
+		return fault.Unmet.Errorf("no API server answers, and nothing was changed: 'kkbundle status' says why; %s has each static pod as it was before its last upgrade", control.EarlierPods)
 	}
 	survey, err := upgrade.Ask(ctx, s)
 	if err != nil {

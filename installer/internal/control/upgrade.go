@@ -1,14 +1,16 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
@@ -29,19 +31,8 @@ func Release(d needs.Decisions) string {
 	return strings.TrimSpace(d.KubernetesVersion + " " + d.Images[needs.CoreDNS] + " " + d.Images[needs.Etcd])
 }
 
-var upgradeProc = host.NewProc("control.upgrade", func(ctx context.Context, args []string, _ io.Reader) (_ struct{}, err error) {
-	const copies = site.KubeDir + "/tmp/kubeadm-backup-etcd-*"
-	others, _ := filepath.Glob(copies)
-	if _, err := host.Exec(ctx, host.Command{Args: append([]string{Kubeadm, "upgrade"}, args...), Timeout: 45 * time.Minute, Survive: true}); err != nil {
-		return struct{}{}, err
-	}
-	// kubeadm copies etcd's whole data for a rollback, which it no longer needs.
-	all, _ := filepath.Glob(copies)
-	for _, dir := range all {
-		if !slices.Contains(others, dir) {
-			err = errors.Join(err, os.RemoveAll(dir))
-		}
-	}
+var upgradeProc = host.NewProc("control.upgrade", func(ctx context.Context, args []string, _ io.Reader) (struct{}, error) {
+	_, err := host.Exec(ctx, host.Command{Args: append([]string{Kubeadm, "upgrade"}, args...), Timeout: 30 * time.Minute, Survive: true})
 	return struct{}{}, errors.Join(err, syncFiles())
 })
 
@@ -65,42 +56,79 @@ func (c *Cluster) isUpgraded(h *site.Host) bool {
 	return h.Facts.State.Done[upgradedKey] == Release(c.Record.Decisions)
 }
 
-// Upgrade observes that a control plane's pods are at this release. The lead must come first.
+// Upgrade observes that a control plane is at this release. The lead must come first.
+//
+// Its pods are replaced before "kubeadm upgrade" runs, which then finds them as it wants them and does the rest.
+// Left to kubeadm they take minutes, since it lets each old one be killed by the clock, and follows each new one through the API.
 func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
+	if c.isUpgraded(h) {
+		if h.API().Ready(ctx) != nil {
+			work.Add("wait for the API server", func(ctx context.Context) error { return c.AwaitAPI(ctx, h) })
+		}
+		return work, nil
+	}
 	version := c.Record.Decisions.KubernetesVersion
 	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
 	if err != nil {
 		return nil, err
 	}
-	if !c.isUpgraded(h) {
-		// kubeadm's own preflight would pull images by names of its own, and wants a node that takes pods.
-		args := []string{"node", "--skip-phases=preflight"}
-		if h == c.Lead && !slices.ContainsFunc(c.ControlPlanes(), c.isUpgraded) {
-			work.Add("give the cluster kubeadm's and the kubelets' settings for "+version, func(ctx context.Context) error {
-				return c.runKubeadm(ctx, h, func() (invocation, error) {
-					return invocation{Args: []string{"init", "phase", "upload-config", "all"}, Config: config}, nil
-				})
-			})
-			args = []string{"apply", version, "--yes", "--force", "--ignore-preflight-errors=all"}
-			if c.Traits.UpgradePhases {
-				args = append(args, "--skip-phases=preflight")
-			}
+	var oneKubeadm sync.Mutex
+	run := func(args ...string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			oneKubeadm.Lock()
+			defer oneKubeadm.Unlock()
+			return c.runKubeadm(ctx, h, func() (invocation, error) { return invocation{Args: args, Config: config}, nil })
 		}
-		work.Add("upgrade the control plane to "+version+" with kubeadm, which also renews its certificates", func(ctx context.Context) error {
-			if _, err := upgradeProc.Call(ctx, h.Conn, args); err != nil {
-				return c.Explain(ctx, h, err)
+	}
+	// Only a pod that starts anew reads its certificates, so they are renewed only when all of them will.
+	apiServer := StaticPod{c.Site, h, "kube-apiserver"}
+	if have, err := converge.Read(ctx, h.Conn, apiServer.Path()); err != nil {
+		return nil, err
+	} else if !bytes.Contains(have[apiServer.Path()], []byte(":"+version+"\n")) {
+		work.Add("renew the certificates", run(append(only(c.Traits.AlphaCerts, "alpha"), "certs", "renew", "all")...))
+	}
+	for _, together := range [][]string{{"etcd"}, {"kube-apiserver"}, {"kube-controller-manager", "kube-scheduler"}} {
+		if !slices.Contains(c.staticPods(h), together[0]) {
+			continue
+		}
+		work.Add("upgrade "+strings.Join(together, " and "), func(ctx context.Context) error {
+			var group errgroup.Group
+			for _, name := range together {
+				write := run(append([]string{"init", "phase"}, manifestPhase(name)...)...)
+				group.Go(func() error { return c.upgradePod(ctx, StaticPod{c.Site, h, name}, write) })
 			}
-			set := converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: kubeadm.ConfigPath, Content: config, Mode: 0o600}}}
-			if err := converge.Apply(ctx, h.Conn, set); err != nil {
-				return err
-			}
-			return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{upgradedKey: Release(c.Record.Decisions)}})
+			return group.Wait()
 		})
 	}
-	if len(work) > 0 || h.API().Ready(ctx) != nil {
-		work.Add("wait for the API server", func(ctx context.Context) error { return c.AwaitAPI(ctx, h) })
+	// kubeadm's own preflight would pull images by names of its own, and wants a node that takes pods.
+	args := []string{"node", "--skip-phases=preflight"}
+	if h == c.Lead && !slices.ContainsFunc(c.ControlPlanes(), c.isUpgraded) {
+		work.Add("give the cluster kubeadm's and the kubelets' settings for "+version, run("init", "phase", "upload-config", "all"))
+		args = append([]string{"apply", version, "--yes", "--force", "--ignore-preflight-errors=all"}, only(c.Traits.UpgradePhases, "--skip-phases=preflight")...)
 	}
+	work.Add("run kubeadm upgrade "+args[0], func(ctx context.Context) error {
+		if err := c.awaitMirror(ctx, h); err != nil {
+			return err
+		}
+		if _, err := upgradeProc.Call(ctx, h.Conn, append(args, "--etcd-upgrade=false", "--certificate-renewal=false")); err != nil {
+			return c.Explain(ctx, h, err)
+		}
+		if err := putManifest(ctx, h, kubeadm.ConfigPath, config); err != nil {
+			return err
+		}
+		if err := c.AwaitAPI(ctx, h); err != nil {
+			return err
+		}
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{upgradedKey: Release(c.Record.Decisions)}})
+	})
 	return work, nil
+}
+
+func only(condition bool, args ...string) []string {
+	if condition {
+		return args
+	}
+	return nil
 }
 
 // RestoreAddons puts back what kkbundle had changed in CoreDNS and kube-proxy, which kubeadm's upgrade has replaced.
