@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"slices"
 	"strings"
@@ -22,8 +21,8 @@ import (
 // Plan is all that a bundle will hold. It is given up front, so that each stored entry's offset is known
 // before its content is fetched. Order does not matter, and a blob or manifest may be given twice.
 type Plan struct {
-	// Installers has the kkbundle executable for each architecture. Create reads them.
-	Installers map[string]io.Reader
+	// Installers has the kkbundle executable for each architecture. Create uses them up.
+	Installers map[string]*Program
 	// Files each need a Size, unless they are Deflated. A SHA256 that is given is enforced. A delta can
 	// leave out a stored file only if it is given.
 	Files  []File

@@ -100,9 +100,7 @@ func (w *Writer) layOut(ctx context.Context, entries []planned) error {
 		f := File{Path: FilePath(Installer, "", arch), Component: Installer, Version: buildinfo.Version, Arch: arch}
 		w.plan.Files = append(w.plan.Files, f)
 		s := w.addSlot(planned{Entry: frame.Entry{Path: f.Path, Executable: true}, deflated: true})
-		if err := w.Put(ctx, f.Path, w.plan.Installers[arch]); err != nil {
-			return err
-		}
+		s.state = w.take(s, w.plan.Installers[arch])
 		if err := w.placeDeflated(ctx, s); err != nil {
 			return err
 		}
@@ -200,30 +198,33 @@ func (w *Writer) fillStored(ctx context.Context, s *slot, content io.Reader) (sl
 	}
 	s.SHA256 = hash
 	w.hasher.written(s.Offset, s.End())
+	w.out.Flush(s.Offset, s.End())
 	return filled, nil
 }
 
 func (w *Writer) fillDeflated(ctx context.Context, s *slot, content io.Reader) (slotState, error) {
-	spool, err := newScratchFile(filepath.Dir(w.path))
+	program, err := deflateProgram(ctx, w.compressor, filepath.Dir(w.path), content)
 	if err != nil {
 		return wanted, err
 	}
-	e, err := w.compressor.Compress(ctx, spool, content)
-	if err == nil {
-		err = s.checkHash(e.SHA256)
+	defer program.Close()
+	if err := s.checkHash(program.entry.SHA256); err != nil {
+		return wanted, err
 	}
-	if err == nil && s.Size > 0 && e.Size != s.Size {
-		err = fmt.Errorf("it has %d bytes and should have %d", e.Size, s.Size)
+	if size := program.entry.Size; s.Size > 0 && size != s.Size {
+		return wanted, fmt.Errorf("it has %d bytes and should have %d", size, s.Size)
 	}
-	if err != nil {
-		return wanted, errors.Join(err, spool.Close())
-	}
-	s.Size, s.SHA256, s.Deflate = e.Size, e.SHA256, e.Deflate
+	return w.take(s, program), nil
+}
+
+// take makes a program the content of a slot, unless the base has it.
+func (w *Writer) take(s *slot, program *Program) slotState {
+	s.Size, s.SHA256, s.Deflate = program.entry.Size, program.entry.SHA256, program.entry.Deflate
 	if w.options.Base.Has(s.SHA256) {
-		return leftToBase, spool.Close()
+		return leftToBase
 	}
-	s.spool = spool
-	return filled, nil
+	s.spool, program.spool = program.spool, nil
+	return filled
 }
 
 func (s *slot) checkHash(hash string) error {
@@ -259,6 +260,7 @@ func (w *Writer) placeDeflated(ctx context.Context, s *slot) error {
 	}
 	s.spool, w.end = nil, s.End()
 	w.hasher.written(s.Offset, w.end)
+	w.out.Flush(s.Offset, w.end)
 	return nil
 }
 

@@ -146,13 +146,15 @@ func (p *Puller) ResolvePinned(ctx context.Context, reference string, platforms 
 	return nil, failure
 }
 
+var errNotResolved = errors.New("the image did not come from Resolve")
+
 // OpenBlob streams one of an image's blobs from an offset, also where the
 // registry serves no ranges. The caller checks the content's digest.
 func (p *Puller) OpenBlob(ctx context.Context, image *Resolved, blob ocispec.Descriptor, offset int64) (io.ReadCloser, error) {
 	if offset >= blob.Size {
 		return http.NoBody, nil
 	}
-	failure := errors.New("the image did not come from Resolve")
+	failure := errNotResolved
 	for i, source := range image.sources {
 		body, err := source.OpenBlob(ctx, source.Repository, string(blob.Digest), offset)
 		if err == nil {
@@ -169,4 +171,13 @@ func (p *Puller) OpenBlob(ctx context.Context, image *Resolved, blob ocispec.Des
 		}
 	}
 	return nil, failure
+}
+
+// OpenBlobRange streams a part of a blob from the registry that the image was found in, and fails if that serves no ranges.
+func (p *Puller) OpenBlobRange(ctx context.Context, image *Resolved, blob ocispec.Descriptor, offset, length int64) (io.ReadCloser, error) {
+	if len(image.sources) == 0 {
+		return nil, errNotResolved
+	}
+	source := image.sources[0]
+	return source.OpenBlobRange(ctx, source.Repository, string(blob.Digest), offset, length)
 }

@@ -66,6 +66,8 @@ type builder struct {
 	cleanups                []func()
 
 	additions *needs.Additions
+	// deflatedInstallers waits for the work that resolveInstallers began.
+	deflatedInstallers func() (map[string]*artifact.Program, error)
 	// slots bounds the resolving that is under way.
 	slots chan struct{}
 

@@ -128,6 +128,10 @@ func (b *builder) layerItem(file artifact.File, image *registry.Resolved, layer 
 			r, err := b.puller.OpenBlob(ctx, image, layer, offset)
 			return &fetch.Body{ReadCloser: r, Offset: offset}, err
 		},
+		OpenRange: func(ctx context.Context, offset, length int64) (*fetch.Body, error) {
+			r, err := b.puller.OpenBlobRange(ctx, image, layer, offset, length)
+			return &fetch.Body{ReadCloser: r, Offset: offset}, err
+		},
 	}, "")
 	it.remote = true
 	return it

@@ -1,12 +1,19 @@
 package builder
 
 import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/selfexe"
 )
 
-func (b *builder) resolveInstallers() {
+func (b *builder) resolveInstallers(ctx context.Context) {
+	var chosen []selfexe.Program
 	given := map[string]selfexe.Program{}
 	for _, path := range b.Installers {
 		program, err := selfexe.Inspect(path, "")
@@ -28,6 +35,7 @@ func (b *builder) resolveInstallers() {
 			source.Size, source.SHA256 = program.Size, program.SHA256
 			file := artifact.File{Path: artifact.FilePath(artifact.Installer, "", arch), Component: artifact.Installer, Version: buildinfo.Version, Arch: arch}
 			b.add(newItem(file, source, ""))
+			chosen = append(chosen, program)
 		case len(b.Manifest.Spec.KubernetesDistributions) > 0:
 			b.fail("kkbundle "+arch, &problem{kind: "no installer", detail: err.Error(),
 				fix: "put kkbundle-linux-ARCH of this release beside kkbundle (make builds both), or give --installer FILE"})
@@ -35,4 +43,40 @@ func (b *builder) resolveInstallers() {
 			b.note(artifact.NoteWarning, "kkbundle "+arch, "no installer is embedded for this architecture; carry kkbundle separately")
 		}
 	}
+	if !b.DryRun {
+		b.startDeflating(ctx, chosen)
+	}
+}
+
+// startDeflating uses the time in which the lookups wait for the network: no download can start until this is done.
+func (b *builder) startDeflating(ctx context.Context, programs []selfexe.Program) {
+	ctx, cancel := context.WithCancel(ctx)
+	deflated := map[string]*artifact.Program{}
+	b.deflatedInstallers = sync.OnceValues(func() (map[string]*artifact.Program, error) {
+		for _, program := range programs {
+			ready, err := deflateFile(ctx, filepath.Dir(b.Output), program.Path)
+			if err != nil {
+				return nil, fmt.Errorf("packing %s: %w", program.Path, err)
+			}
+			deflated[program.Arch] = ready
+		}
+		return deflated, nil
+	})
+	go func() { _, _ = b.deflatedInstallers() }()
+	b.later(func() {
+		cancel()
+		_, _ = b.deflatedInstallers()
+		for _, program := range deflated {
+			program.Close()
+		}
+	})
+}
+
+func deflateFile(ctx context.Context, dir, path string) (*artifact.Program, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return artifact.DeflateProgram(ctx, dir, f)
 }

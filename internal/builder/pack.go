@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fetch"
@@ -36,7 +35,7 @@ func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
 	}
 	overall := b.Progress.Start("packing "+b.Output, size)
 	defer overall.Abort()
-	err = transfer(ctx, items, func(ctx context.Context, it *item) error {
+	err = b.transfer(ctx, items, func(ctx context.Context, it *item) error {
 		return b.showing(ctx, it, overall, true, func(r io.Reader) error { return w.Put(ctx, it.file.Path, r) })
 	})
 	if err != nil {
@@ -52,18 +51,15 @@ func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
 }
 
 func (b *builder) createWriter(ctx context.Context, blobs []*item) (*artifact.Writer, error) {
-	plan := artifact.Plan{Installers: map[string]io.Reader{}, Images: b.imageList()}
+	installers, err := b.deflatedInstallers()
+	if err != nil {
+		return nil, err
+	}
+	plan := artifact.Plan{Installers: installers, Images: b.imageList()}
 	for _, it := range b.files {
 		if it.file.Component != artifact.Installer {
 			plan.Files = append(plan.Files, it.file)
-			continue
 		}
-		program, err := it.source.Open(ctx, 0)
-		if err != nil {
-			return nil, err
-		}
-		defer program.Close()
-		plan.Installers[it.file.Arch] = program
 	}
 	for _, image := range b.images {
 		for _, manifest := range image.Manifests {
@@ -82,24 +78,40 @@ func (b *builder) settle(ctx context.Context) error {
 	unsettled := slices.DeleteFunc(slices.Clone(b.files), func(it *item) bool {
 		return it.file.Deflated() || it.file.Size >= 0 && (it.file.SHA256 != "" || b.Writer.Base == nil)
 	})
-	return transfer(ctx, unsettled, func(ctx context.Context, it *item) error { return b.showing(ctx, it, nil, false, fetch.Discard) })
+	return b.transfer(ctx, unsettled, func(ctx context.Context, it *item) error { return b.showing(ctx, it, nil, false, fetch.Discard) })
 }
 
 // weight is an item's size as far as that is known.
 func (it *item) weight() int64 { return max(it.file.Size, it.source.Size, 0) }
 
-// transfer runs f on the largest items first, so that the last one to end is not one that started late.
-// The limit is for all hosts together: a request that queued for a connection would look stalled.
-func transfer(ctx context.Context, items []*item, f func(context.Context, *item) error) error {
-	slices.SortStableFunc(items, func(x, y *item) int { return cmp.Compare(y.weight(), x.weight()) })
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(fetch.MaxConnsPerHost)
+// transfer runs f on the items, many at once. They go in the bundle's order, so that the Writer can hash
+// its output as it grows. Programs and downloads that would be left to end alone go first, largest first.
+func (b *builder) transfer(ctx context.Context, items []*item, f func(context.Context, *item) error) error {
+	var downloads int64
+	remote := map[*item]bool{}
 	for _, it := range items {
-		if running.Err() == nil {
-			group.Go(func() error { return f(running, it) })
+		if remote[it] = b.needsDownload(it); remote[it] {
+			downloads += it.weight()
 		}
 	}
-	return cmp.Or(group.Wait(), ctx.Err())
+	urgency := func(it *item) int64 {
+		if it.file.Deflated() || remote[it] && it.weight() > downloads/(2*fetch.MaxConnsPerHost) {
+			return it.weight()
+		}
+		return 0
+	}
+	slices.SortFunc(items, func(x, y *item) int {
+		return cmp.Or(cmp.Compare(urgency(y), urgency(x)), cmp.Compare(x.file.Path, y.file.Path))
+	})
+	// More local copies than cores would only starve that hashing.
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+	return b.store.Parallel(ctx, len(items), func(ctx context.Context, i int) error {
+		if !remote[items[i]] {
+			cores <- struct{}{}
+			defer func() { <-cores }()
+		}
+		return f(ctx, items[i])
+	})
 }
 
 // showing is pour with progress.

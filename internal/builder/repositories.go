@@ -135,7 +135,7 @@ func (b *builder) prefetchParts(ctx context.Context) {
 	}
 	task := b.Progress.Start(count(len(parts), "OS package"), size)
 	defer task.Abort()
-	err := transfer(ctx, parts, func(ctx context.Context, part *item) error {
+	err := b.transfer(ctx, parts, func(ctx context.Context, part *item) error {
 		_, err := b.store.Pour(ctx, part.source, fetch.Discard)
 		task.Add(part.weight())
 		return err

@@ -30,7 +30,7 @@ func (b *builder) resolve(ctx context.Context) (err error) {
 	b.Progress.Printf("resolving %s and %s", count(len(requests), "file"), count(len(references), "image"))
 
 	var group sync.WaitGroup
-	group.Go(b.resolveInstallers)
+	group.Go(func() { b.resolveInstallers(ctx) })
 	group.Go(func() { b.resolveRepositories(ctx) })
 	group.Go(func() { b.resolveAddons(ctx) })
 	group.Go(func() { b.resolveImages(ctx, references) })

@@ -8,7 +8,6 @@ package bundletest
 
 import (
 	"bytes"
-	"io"
 	"path/filepath"
 	"testing"
 
@@ -64,9 +63,12 @@ func (b *Builder) File(f artifact.File, content []byte) *Builder {
 // Plan returns the plan for what was added, for a test that drives the Writer itself.
 func (b *Builder) Plan() artifact.Plan {
 	plan := b.plan
-	plan.Installers = map[string]io.Reader{}
+	plan.Installers = map[string]*artifact.Program{}
 	for arch, content := range b.installers {
-		plan.Installers[arch] = bytes.NewReader(content)
+		program, err := artifact.DeflateProgram(b.t.Context(), b.t.TempDir(), bytes.NewReader(content))
+		must(b.t, err)
+		b.t.Cleanup(program.Close)
+		plan.Installers[arch] = program
 	}
 	return plan
 }

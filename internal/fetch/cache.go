@@ -207,9 +207,14 @@ func (p *partial) reset(validator string) error {
 	if p == nil {
 		return nil
 	}
-	p.size, p.validator = 0, validator
-	if err := p.file.Truncate(0); err != nil || p.src.SHA256 != "" {
-		return err
+	// ext4 writes a file out when it is closed if it was ever truncated to nothing, even from nothing.
+	if p.size > 0 {
+		if err := p.file.Truncate(0); err != nil {
+			return err
+		}
+	}
+	if p.size, p.validator = 0, validator; p.src.SHA256 != "" {
+		return nil
 	}
 	return os.WriteFile(p.path+".validator", []byte(validator), 0o600)
 }

@@ -163,7 +163,22 @@ func (c *Client) Source(rawURL string) Source {
 		Size: UnknownSize,
 		url:  c.mirrors.URL(rawURL),
 		Open: func(ctx context.Context, offset int64) (*Body, error) { return c.open(ctx, rawURL, offset) },
+		OpenRange: func(ctx context.Context, offset, length int64) (*Body, error) {
+			return c.openRange(ctx, rawURL, offset, length)
+		},
 	}
+}
+
+func (c *Client) openRange(ctx context.Context, rawURL string, offset, length int64) (*Body, error) {
+	resp, err := c.do(ctx, http.MethodGet, rawURL, http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)}})
+	if err != nil {
+		return nil, err
+	}
+	if start, _ := extent(resp); start != offset {
+		_ = resp.Body.Close()
+		return nil, errors.New("the server did not send the range that was asked for")
+	}
+	return &Body{ReadCloser: resp.Body, Offset: offset, validator: validator(resp)}, nil
 }
 
 func (c *Client) open(ctx context.Context, rawURL string, offset int64) (*Body, error) {

@@ -119,6 +119,7 @@ func (t *patientTransport) repeat(req *http.Request) (*http.Response, error) {
 		}
 		_, known := t.hosts.Load(originOf(req))
 		again := isTransientStatus(cause) || isBrokenLink(cause) && (known || !isDialError(cause) || n < dialAttempts)
+		again = again && req.Context().Value(onceKey{}) == nil
 		if !again || n >= t.patience.attempts() || req.Context().Err() != nil || req.Body != nil && req.Body != http.NoBody {
 			return resp, err
 		}

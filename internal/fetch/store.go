@@ -21,11 +21,13 @@ type Store struct {
 	cache    *Cache // nil for none
 	patience Patience
 	progress *progress.Reporter
+	// idle has a token for each connection that Parallel has no job for.
+	idle chan struct{}
 }
 
 // NewStore returns a Store. With a nil cache, nothing is written to disk.
 func NewStore(cache *Cache, patience Patience, reporter *progress.Reporter) *Store {
-	return &Store{cache: cache, patience: patience, progress: reporter}
+	return &Store{cache: cache, patience: patience, progress: reporter, idle: make(chan struct{}, MaxConnsPerHost)}
 }
 
 // Has reports whether the cache seems to hold a Source. The content is checked only when it is read.
@@ -43,6 +45,7 @@ func (s *Store) PourUnhashed(ctx context.Context, src Source, sink Sink) (Conten
 		return content, err
 	}
 	// The sink's reason may be damage that a hashed pass can place and heal.
+	src.OpenRange = nil
 	return s.pour(ctx, src, sink, true)
 }
 
@@ -83,6 +86,7 @@ func (s *Store) pour(ctx context.Context, src Source, sink Sink, hashed bool) (c
 	}
 	for n := 1; ; n++ {
 		content, resumed, err := s.download(ctx, src, part, sink, hashed)
+		src.OpenRange = nil // If it has to start over, the server's ranges may be to blame.
 		if err == nil {
 			return content, part.commit(content)
 		}
@@ -133,7 +137,7 @@ func (s *Store) fromCache(src Source, sink Sink, hashed bool) (Content, bool, er
 
 // download makes one pass over the content: what the partial file has, then the rest from the server.
 func (s *Store) download(ctx context.Context, src Source, part *partial, sink Sink, hashed bool) (content Content, resumed bool, err error) {
-	remote := &stream{ctx: ctx, src: src, patience: s.patience}
+	remote := &stream{ctx: ctx, src: src, patience: s.patience, idle: s.idle}
 	defer remote.Close()
 	var r io.Reader = remote
 	if part != nil {

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"time"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ type Source struct {
 	SHA256, MD5 string
 	// Open starts a transfer at offset, or earlier if the server cannot do that.
 	Open func(ctx context.Context, offset int64) (*Body, error)
+	// OpenRange, if set, starts a transfer of just these bytes, or fails.
+	OpenRange func(ctx context.Context, offset, length int64) (*Body, error)
 
 	url       string // where it really comes from, if it is a plain download
 	validator string // as of the Probe
@@ -33,6 +36,8 @@ type Body struct {
 	size      int64 // of the whole file; 0 or less if not known
 	validator string
 }
+
+func emptyBody() *Body { return &Body{ReadCloser: io.NopCloser(io.MultiReader())} }
 
 // Content identifies what was fetched.
 type Content struct {
@@ -68,10 +73,20 @@ type stream struct {
 	connections int
 	failures    int // since the last byte gained
 	err         error
+
+	// waited and received give the speed of the stream's own connections.
+	waited   time.Duration
+	received int64
+	// idle has a token for each connection that may be borrowed. It is nil if none may.
+	idle chan struct{}
+	// pieces follow one another up to the offset ahead.
+	pieces   []*piece
+	ahead    int64
+	ownInUse bool // by a piece
 }
 
 func (s *stream) Read(p []byte) (int, error) {
-	for s.err == nil {
+	for s.err == nil && len(p) > 0 {
 		n, err := s.read(p)
 		if n > 0 {
 			s.offset, s.failures = s.offset+int64(n), 0
@@ -94,9 +109,19 @@ func (s *stream) Read(p []byte) (int, error) {
 }
 
 func (s *stream) read(p []byte) (int, error) {
+	s.fetchAhead()
+	if len(s.pieces) > 0 {
+		if gap := s.pieces[0].start - s.offset; gap > 0 {
+			p = p[:min(int64(len(p)), gap)]
+		} else if n := s.readPiece(p); n > 0 {
+			return n, nil
+		} else {
+			s.stopSplitting()
+		}
+	}
 	if s.body == nil {
 		if s.offset > 0 && s.offset == s.src.Size && s.src.SHA256 != "" {
-			s.body = &Body{ReadCloser: io.NopCloser(io.MultiReader())} // All is here; the hash will judge it.
+			s.body = emptyBody() // All is here; the hash will judge it.
 		} else if err := s.connect(); err != nil {
 			return 0, err
 		}
@@ -108,7 +133,9 @@ func (s *stream) read(p []byte) (int, error) {
 			return 0, err
 		}
 	}
+	start := time.Now()
 	n, err := s.body.Read(p)
+	s.waited, s.received = s.waited+time.Since(start), s.received+int64(n)
 	s.body.Offset += int64(n)
 	return n, err
 }
@@ -138,7 +165,7 @@ func (s *stream) connect() error {
 // recover returns nil after waiting, if the transfer is worth another try.
 func (s *stream) recover(err error) error {
 	connected := s.body != nil
-	s.Close()
+	s.disconnect()
 	if s.ctx.Err() != nil {
 		return s.ctx.Err()
 	}
@@ -155,6 +182,11 @@ func (s *stream) recover(err error) error {
 }
 
 func (s *stream) Close() {
+	s.stopSplitting()
+	s.disconnect()
+}
+
+func (s *stream) disconnect() {
 	if s.body != nil {
 		_ = s.body.Close()
 		s.body = nil

@@ -97,6 +97,23 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 	return w.across(p, offset, (*os.File).ReadAt)
 }
 
+// Flush starts moving the bytes from start up to end to the disk, so that Commit has little left to wait for.
+func (w *Writer) Flush(start, end int64) {
+	// Pages at the edges are left out: a neighbour may still write to them.
+	const page = 64 << 10
+	start, end = (start+page-1)/page*page, end/page*page
+	for start < end {
+		f, err := w.file(start)
+		if err != nil {
+			return
+		}
+		at := start % w.PartSize()
+		size := min(end-start, w.PartSize()-at)
+		startWriteback(f.File, at, size)
+		start += size
+	}
+}
+
 // Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
 // first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
 func (w *Writer) Commit() error {

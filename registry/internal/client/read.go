@@ -176,6 +176,22 @@ func (c *Client) OpenBlob(ctx context.Context, repository, digest string, offset
 	return resp.Body, nil
 }
 
+// OpenBlobRange streams a part of a blob, and fails if the registry serves no ranges.
+func (c *Client) OpenBlobRange(ctx context.Context, repository, digest string, offset, length int64) (io.ReadCloser, error) {
+	span := fmt.Sprintf("%d-%d", offset, offset+length-1)
+	r := blobRequest(repository, digest)
+	r.Method, r.Header = http.MethodGet, http.Header{"Range": {"bytes=" + span}}
+	resp, err := c.Expect(ctx, r, http.StatusOK, http.StatusPartialContent)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusPartialContent || !strings.HasPrefix(resp.Header.Get("Content-Range"), "bytes "+span+"/") {
+		_ = resp.Body.Close()
+		return nil, &PolicyError{c.Host() + " answered with another range than was asked for"}
+	}
+	return resp.Body, nil
+}
+
 var nextLink = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next"?`)
 
 func (c *Client) pages(ctx context.Context, r Request, each func([]byte) error) error {

@@ -1,0 +1,42 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+
+	"kkbundle.dev/kkbundle/artifact/internal/frame"
+)
+
+// Program is an executable that is ready for a bundle, in a temporary file.
+type Program struct {
+	entry frame.Entry
+	spool *scratchFile
+}
+
+// DeflateProgram compresses an executable into the folder dir, on all cores. Every offset in a bundle depends
+// on the size of its installers, so these can be made ready before the Plan is known. The caller must defer Close.
+func DeflateProgram(ctx context.Context, dir string, content io.Reader) (*Program, error) {
+	return deflateProgram(ctx, frame.NewCompressor(runtime.GOMAXPROCS(0)), dir, content)
+}
+
+func deflateProgram(ctx context.Context, compressor *frame.Compressor, dir string, content io.Reader) (*Program, error) {
+	spool, err := newScratchFile(dir)
+	if err != nil {
+		return nil, err
+	}
+	entry, err := compressor.Compress(ctx, spool, content)
+	if err != nil {
+		return nil, errors.Join(err, spool.Close())
+	}
+	return &Program{entry, spool}, nil
+}
+
+// Close removes the temporary file, unless a Writer has taken it.
+func (p *Program) Close() {
+	if p.spool != nil {
+		_ = p.spool.Close() // Its content is no longer wanted.
+		p.spool = nil
+	}
+}
