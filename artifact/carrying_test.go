@@ -18,7 +18,7 @@ import (
 func against(t *testing.T, made *bundletest.Builder, base string) *bundletest.Builder {
 	t.Helper()
 	var err error
-	made.Options.Base, err = artifact.LoadInventory(base)
+	made.Options.Base, err = artifact.LoadInventory(base, "")
 	must(t, err)
 	return made
 }
@@ -50,7 +50,7 @@ func TestOneChangedLayerCostsThatLayerAndLittleMore(t *testing.T) {
 	if result.Size < layerSize || result.Size > layerSize+1e6 {
 		t.Errorf("the delta has %d bytes", result.Size)
 	}
-	wantContents(t, bundletest.Open(t, result.Paths[0], artifact.OpenOptions{Base: base}), made)
+	wantContents(t, bundletest.Open(t, result.Paths[0], artifact.OpenOptions{Bases: []string{base}}), made)
 }
 
 func TestADeltaWithoutItsBase(t *testing.T) {
@@ -89,18 +89,18 @@ func TestTheIndexAloneServesAsABase(t *testing.T) {
 	if !slices.Equal(readFile(t, fromBundle), readFile(t, fromIndex)) {
 		t.Error("the deltas differ")
 	}
-	wantError(t, verifyFile(t, fromIndex, artifact.OpenOptions{Base: index}), fault.Invalid, "only an index")
-	must(t, verifyFile(t, fromIndex, artifact.OpenOptions{Base: writeTemp(t, "base.tar", gunzip(t, base))}))
+	wantError(t, verifyFile(t, fromIndex, artifact.OpenOptions{Bases: []string{index}}), fault.Invalid, "only an index")
+	must(t, verifyFile(t, fromIndex, artifact.OpenOptions{Bases: []string{writeTemp(t, "base.tar", gunzip(t, base))}}))
 }
 
 func TestWrongAndDamagedBases(t *testing.T) {
 	base, other := sample(t).Write(), tiny(t).Write()
 	delta := against(t, sample(t).Image("example.com/a/new:1"), base).Write()
-	_, err := artifact.Open(delta, artifact.OpenOptions{Base: other})
+	_, err := artifact.Open(delta, artifact.OpenOptions{Bases: []string{other}})
 	wantError(t, err, fault.Unmet, other+" is the wrong base", "Kubernetes v1.34.3, 5 files, 2 images")
 
 	newFlipper(t, base).flip(len(readFile(t, base))/2, 1)
-	wantError(t, verifyFile(t, delta, artifact.OpenOptions{Base: base}), fault.Damaged, base+" is damaged", isoPath)
+	wantError(t, verifyFile(t, delta, artifact.OpenOptions{Bases: []string{base}}), fault.Damaged, base+" is damaged", isoPath)
 }
 
 func TestAChainOfDeltas(t *testing.T) {
@@ -108,13 +108,13 @@ func TestAChainOfDeltas(t *testing.T) {
 	second := against(t, sample(t).Image("example.com/a/two:1"), first).Write()
 	made := against(t, sample(t).Image("example.com/a/two:1").Image("example.com/a/three:1"), second)
 	third := made.Write()
-	wantContents(t, bundletest.Open(t, third, artifact.OpenOptions{Base: first, OlderBases: []string{second}}), made)
+	wantContents(t, bundletest.Open(t, third, artifact.OpenOptions{Bases: []string{first, second}}), made)
 
-	b := bundletest.Open(t, third, artifact.OpenOptions{Base: second})
+	b := bundletest.Open(t, third, artifact.OpenOptions{Bases: []string{second}})
 	if b.Has(isoPath) || b.WantedBase().ID != bundletest.Open(t, first, artifact.OpenOptions{}).ID() {
 		t.Errorf("it wants %s", b.WantedBase())
 	}
-	wantError(t, verifyFile(t, third, artifact.OpenOptions{Base: first}), fault.Unmet, "wrong base")
+	wantError(t, verifyFile(t, third, artifact.OpenOptions{Bases: []string{first}}), fault.Unmet, "wrong base")
 }
 
 func TestAKubeKeyArtifactServesAsABase(t *testing.T) {
@@ -123,7 +123,7 @@ func TestAKubeKeyArtifactServesAsABase(t *testing.T) {
 	if made.Open().Has(isoPath) {
 		t.Error("the ISO was carried again")
 	}
-	wantContents(t, bundletest.Open(t, made.Write(), artifact.OpenOptions{Base: base, WorkDir: t.TempDir()}), made)
+	wantContents(t, bundletest.Open(t, made.Write(), artifact.OpenOptions{Bases: []string{base}, WorkDir: t.TempDir()}), made)
 }
 
 func split(t *testing.T, size int64) (*bundletest.Builder, []string) {

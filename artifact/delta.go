@@ -11,6 +11,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact/internal/frame"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // Inventory is what a bundle lists, without the content. It is enough to build a delta against, or to compare with.
@@ -20,13 +21,8 @@ type Inventory struct {
 	sizes    map[string]int64 // by SHA-256
 }
 
-// LoadInventory reads a bundle in any form, or just its kkbundle.json.
-func LoadInventory(path string) (*Inventory, error) {
-	return LoadInventoryIn(path, "")
-}
-
-// LoadInventoryIn is LoadInventory with a choice of OpenOptions.WorkDir.
-func LoadInventoryIn(path, workDir string) (*Inventory, error) {
+// LoadInventory reads a bundle in any form, or just its kkbundle.json. For workDir, see OpenOptions.
+func LoadInventory(path, workDir string) (*Inventory, error) {
 	data, err := readBareIndex(path)
 	if err != nil {
 		return nil, err
@@ -37,7 +33,7 @@ func LoadInventoryIn(path, workDir string) (*Inventory, error) {
 			return nil, err
 		}
 		defer b.Close()
-		return b.Inventory(), nil
+		return b.inventory(), nil
 	}
 	doc, err := parseDocument(data)
 	if err != nil {
@@ -67,8 +63,7 @@ func readBareIndex(path string) ([]byte, error) {
 	return io.ReadAll(r)
 }
 
-// Inventory returns what the bundle lists.
-func (b *Bundle) Inventory() *Inventory {
+func (b *Bundle) inventory() *Inventory {
 	v := newInventory(b.id, b.index)
 	for _, it := range b.items {
 		v.sizes[it.sha256] = it.size
@@ -116,18 +111,11 @@ func (x *Index) Contents() string {
 		versions = append(versions, f.Version)
 	}
 	slices.Sort(versions)
-	counts := counted(len(x.Files), "file") + ", " + counted(len(x.Images), "image")
+	counts := progress.Count(len(x.Files), "file") + ", " + progress.Count(len(x.Images), "image")
 	if len(versions) == 0 {
 		return counts
 	}
 	return "Kubernetes " + strings.Join(slices.Compact(versions), " and ") + ", " + counts
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // String names the base for a person.
@@ -150,7 +138,7 @@ func (b *Bundle) openBases(options OpenOptions) (err error) {
 			err = errors.Join(err, unused.Close())
 		}
 	}()
-	for _, path := range append([]string{options.Base}, options.OlderBases...) {
+	for _, path := range options.Bases {
 		if path == "" || b.index.Base == nil {
 			continue
 		}

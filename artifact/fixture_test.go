@@ -19,7 +19,7 @@ func TestFormat1(t *testing.T) {
 	}{
 		"bundle.tar.gz":    {artifact.OpenOptions{}, 1},
 		"signed.tar.gz":    {artifact.OpenOptions{PublicKey: in("signed.pub")}, 1},
-		"delta.tar.gz":     {artifact.OpenOptions{Base: in("bundle.tar.gz")}, 2},
+		"delta.tar.gz":     {artifact.OpenOptions{Bases: []string{in("bundle.tar.gz")}}, 2},
 		"split.tar.gz.001": {artifact.OpenOptions{}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

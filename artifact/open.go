@@ -18,11 +18,9 @@ type OpenOptions struct {
 	WorkDir string
 	// PublicKey is a minisign public key, or the path of its file. With one, only a bundle signed by that key opens.
 	PublicKey string
-	// Base is the path of the bundle that a delta was built against. It is not used if the bundle is no delta.
-	Base string
-	// OlderBases are the further bundles that are needed if the base is itself a delta. Among Base and
-	// these, order does not matter.
-	OlderBases []string
+	// Bases has the path of the bundle that a delta was built against, and of that one's bases if it is a delta
+	// too, in any order. They are not used if the bundle is no delta.
+	Bases []string
 	// Spooling, if set, is called before a file is gunzipped to dir, which takes a while.
 	Spooling func(path, dir string)
 }

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // VerifyOptions are the choices for Verify.
@@ -75,7 +77,7 @@ func (b *Bundle) allDamage(problems map[*Bundle][]error) error {
 }
 
 // verifyItems returns what is wrong with the items, by the bundle that holds them.
-func verifyItems(ctx context.Context, items []*item, progress func(done, total int64)) (map[*Bundle][]error, error) {
+func verifyItems(ctx context.Context, items []*item, report func(done, total int64)) (map[*Bundle][]error, error) {
 	total, order := int64(0), make([]int, len(items))
 	for i, it := range items {
 		total, order[i] = total+it.sizeOnDisk(), i
@@ -84,8 +86,8 @@ func verifyItems(ctx context.Context, items []*item, progress func(done, total i
 	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(items[j].size, items[i].size) })
 	var done atomic.Int64
 	count := func(n int64) {
-		if progress != nil {
-			progress(min(done.Add(n), total), total)
+		if report != nil {
+			report(min(done.Add(n), total), total)
 		}
 	}
 	results := make([]error, len(items))
@@ -160,7 +162,7 @@ func (b *Bundle) unchecked(leftToBase int) []string {
 	var sentences []string
 	switch {
 	case b.kind == KubeKey && len(b.index.Files) > 0:
-		sentences = append(sentences, "KubeKey records no hashes for binaries and ISOs ("+counted(len(b.index.Files), "file")+
+		sentences = append(sentences, "KubeKey records no hashes for binaries and ISOs ("+progress.Count(len(b.index.Files), "file")+
 			" here), so one that was wrong before it was packed cannot be told")
 		fallthrough
 	case b.kind == KubeKey:

@@ -113,7 +113,7 @@ func TestPruneKeepsTheLayersThatADeltaCountsOn(t *testing.T) {
 	base := bundletest.New(t).ImageWith("quay.io/a/old:1", layer).Image("quay.io/a/unused:1").Write()
 	must(Push(t.Context(), bundletest.Open(t, base, artifact.OpenOptions{}), e.Destination, PushOptions{}))
 	builder := bundletest.New(t).ImageWith("quay.io/a/new:1", append(layer, []byte("new")))
-	builder.Options.Base = must(artifact.LoadInventory(base))
+	builder.Options.Base = must(artifact.LoadInventory(base, ""))
 	delta := builder.Open()
 	pruner := prunerOf(delta, new([]string), e)
 	for _, want := range []string{"a/unused:1", "a/old:1"} {

@@ -194,7 +194,7 @@ func TestTwoImagesWithOneTarget(t *testing.T) {
 func TestPushADeltaWithoutItsBase(t *testing.T) {
 	oldPath := bundletest.New(t).Image("docker.io/old/app:1").Write()
 	builder := bundletest.New(t).Image("docker.io/new/app:2")
-	builder.Options.Base = must(artifact.LoadInventory(oldPath))
+	builder.Options.Base = must(artifact.LoadInventory(oldPath, ""))
 	deltaPath := builder.Write()
 	delta := bundletest.Open(t, deltaPath, artifact.OpenOptions{})
 
@@ -217,7 +217,7 @@ func TestPushADeltaWithoutItsBase(t *testing.T) {
 	}
 
 	d := newDistribution(t).destination()
-	must(Push(t.Context(), bundletest.Open(t, deltaPath, artifact.OpenOptions{Base: oldPath}), d, PushOptions{}))
+	must(Push(t.Context(), bundletest.Open(t, deltaPath, artifact.OpenOptions{Bases: []string{oldPath}}), d, PushOptions{}))
 	holdsAll(t, delta, d.Naming)
 }
 

@@ -158,7 +158,7 @@ func (f *buildFlags) readSettings() (err error) {
 		faults = append(faults, err)
 	}
 	if f.split != "" {
-		if f.Writer.SplitSize, err = artifact.ParseSize(f.split); err != nil {
+		if f.Writer.SplitSize, err = progress.ParseSize(f.split); err != nil {
 			faults = append(faults, fmt.Errorf("--split: %w", err))
 		}
 	}
@@ -176,7 +176,7 @@ func (f *buildFlags) readSettings() (err error) {
 
 func (f *buildFlags) readWriterOptions(cmd *cobra.Command) (err error) {
 	if f.base != "" {
-		if f.Writer.Base, err = artifact.LoadInventoryIn(f.base, f.WorkDir); err != nil {
+		if f.Writer.Base, err = artifact.LoadInventory(f.base, f.WorkDir); err != nil {
 			return fmt.Errorf("--base: %w", err)
 		}
 		f.BasePath = f.base

@@ -47,12 +47,9 @@ func (f *bundleFlags) open(cmd *cobra.Command) (*artifact.Bundle, error) {
 	if err := refuseEmpty(cmd, "pubkey"); err != nil {
 		return nil, err
 	}
-	options := artifact.OpenOptions{WorkDir: f.workDir, PublicKey: f.publicKey, Spooling: func(path, dir string) {
+	options := artifact.OpenOptions{WorkDir: f.workDir, PublicKey: f.publicKey, Bases: f.bases, Spooling: func(path, dir string) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s cannot be read in place: gunzipping it in %s\n", path, dir)
 	}}
-	if len(f.bases) > 0 {
-		options.Base, options.OlderBases = f.bases[0], f.bases[1:]
-	}
 	b, err := artifact.Open(f.path, options)
 	if err == nil && len(f.bases) > 0 && b.Index().Base == nil {
 		fmt.Fprintf(cmd.ErrOrStderr(), "note: --base has no effect: %s is not a delta\n", f.path)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/internal/progress"
@@ -93,7 +92,7 @@ func newCachePruneCommand() *cobra.Command {
 
 func pruneOptions(olderThan, maxSize string) (opts fetch.PruneOptions, err error) {
 	if maxSize != "" {
-		if opts.MaxSize, err = artifact.ParseSize(maxSize); err != nil {
+		if opts.MaxSize, err = progress.ParseSize(maxSize); err != nil {
 			return opts, fault.Invalid.Errorf("--max-size: %w", err)
 		}
 	}

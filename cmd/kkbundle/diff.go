@@ -27,11 +27,11 @@ exit code is 0 whether or not they differ.`,
 		Example: "  kkbundle diff march.tar.gz june.tar.gz",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			before, err := artifact.LoadInventoryIn(args[0], workDir)
+			before, err := artifact.LoadInventory(args[0], workDir)
 			if err != nil {
 				return err
 			}
-			after, err := artifact.LoadInventoryIn(args[1], workDir)
+			after, err := artifact.LoadInventory(args[1], workDir)
 			if err != nil {
 				return err
 			}

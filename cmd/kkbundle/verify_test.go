@@ -11,6 +11,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/internal/samples"
 )
 
@@ -49,9 +50,9 @@ func scriptBundle(t *testing.T, ts *testscript.TestScript, args []string) {
 		case "key":
 			made.Options.SignKey, err = artifact.LoadPrivateKey(ts.MkAbs(value), nil)
 		case "base":
-			made.Options.Base, err = artifact.LoadInventory(ts.MkAbs(value))
+			made.Options.Base, err = artifact.LoadInventory(ts.MkAbs(value), "")
 		case "split":
-			made.Options.SplitSize, err = artifact.ParseSize(value)
+			made.Options.SplitSize, err = progress.ParseSize(value)
 		case "image":
 			made.Image(value)
 		case "hop":

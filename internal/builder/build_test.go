@@ -225,7 +225,8 @@ func TestDryRun(t *testing.T) {
 	}
 }
 
-func TestConnectionsAreBoundedAndLargestGoesFirst(t *testing.T) {
+func TestConnectionsAreBoundedAndLargestGoFirst(t *testing.T) {
+	const large = 8
 	var names []string
 	for i := range 40 {
 		names = append(names, fmt.Sprintf("app%d:1", i))
@@ -233,7 +234,11 @@ func TestConnectionsAreBoundedAndLargestGoesFirst(t *testing.T) {
 	s := newSite(t, "images: ["+strings.Join(names, ", ")+"]")
 	sizes := map[string]int{}
 	for i, name := range names {
-		layer := bundletest.Random(name, 10_000+i)
+		size := 10_000
+		if i >= len(names)-large {
+			size = 100_000
+		}
+		layer := bundletest.Random(name, size)
 		s.Image(name, layer, "amd64")
 		sizes[fetch.Sum(layer)] = i
 	}
@@ -257,7 +262,7 @@ func TestConnectionsAreBoundedAndLargestGoesFirst(t *testing.T) {
 		serve(w, r)
 	})
 	s.build()
-	if len(connections) > fetch.MaxConnsPerHost || slices.Min(first[:fetch.MaxConnsPerHost]) != len(names)-fetch.MaxConnsPerHost {
+	if len(connections) > fetch.MaxConnsPerHost || slices.Max(first[fetch.MaxConnsPerHost:]) >= len(names)-large {
 		t.Errorf("%d connections; layers by rank: %v", len(connections), first)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -70,7 +71,7 @@ func (t problemTable) Error() string {
 	})
 	rows = slices.Compact(rows)
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s, found before the large downloads; no bundle was written\n\n", count(len(rows), "problem"))
+	fmt.Fprintf(&text, "%s, found before the large downloads; no bundle was written\n\n", progress.Count(len(rows), "problem"))
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WHAT\tPROBLEM\tDETAIL")
 	var fixes []string
@@ -90,11 +91,4 @@ func label(f artifact.File) string {
 		return "packages for " + f.OS.ID + " " + f.OS.Version + " " + f.Arch
 	}
 	return strings.Join(strings.Fields(strings.Join([]string{string(f.Component), f.Name, f.Version, f.Arch}, " ")), " ")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -9,6 +9,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/repo"
 )
@@ -133,7 +134,7 @@ func (b *builder) prefetchParts(ctx context.Context) {
 	if len(parts) == 0 {
 		return
 	}
-	task := b.Progress.Start(count(len(parts), "OS package"), size)
+	task := b.Progress.Start(progress.Count(len(parts), "OS package"), size)
 	defer task.Abort()
 	err := b.transfer(ctx, parts, func(ctx context.Context, part *item) error {
 		_, err := b.store.Pour(ctx, part.source, fetch.Discard)

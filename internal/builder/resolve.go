@@ -12,6 +12,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -27,7 +28,7 @@ func (b *builder) resolve(ctx context.Context) (err error) {
 	for _, added := range b.additions.Images {
 		references = append(references, added.Reference)
 	}
-	b.Progress.Printf("resolving %s and %s", count(len(requests), "file"), count(len(references), "image"))
+	b.Progress.Printf("resolving %s and %s", progress.Count(len(requests), "file"), progress.Count(len(references), "image"))
 
 	var group sync.WaitGroup
 	group.Go(func() { b.resolveInstallers(ctx) })

@@ -82,7 +82,7 @@ func TestDeltaCostsOnlyWhatChanged(t *testing.T) {
 	s := mixedSite(t)
 	s.build()
 	s.BasePath, s.Output, s.CacheDir = s.Output, s.path("delta.tar.gz"), ""
-	s.Writer.Base = must(artifact.LoadInventory(s.BasePath))(t)
+	s.Writer.Base = must(artifact.LoadInventory(s.BasePath, ""))(t)
 	s.Image("app:1", bundletest.Random("new", 50_000), "amd64")
 
 	s.Requests()
@@ -104,7 +104,7 @@ func TestDeltaNeverReplacesThePartsOfItsBase(t *testing.T) {
 	s := mixedSite(t)
 	s.Writer.SplitSize = 100_000
 	s.build()
-	s.Writer.Base = must(artifact.LoadInventory(s.Output + ".001"))(t)
+	s.Writer.Base = must(artifact.LoadInventory(s.Output+".001", ""))(t)
 	t.Chdir(s.dir)
 	for _, s.BasePath = range []string{s.Output + ".001", "bundle.tar.gz.002", "bundle.tar.gz"} {
 		if _, err := Build(t.Context(), s.Options); err == nil || !strings.Contains(err.Error(), "would overwrite") {

@@ -82,7 +82,7 @@ func (s *site) publishAdditions() { s.Additions(s.Manifest, s.Cluster, s.Zone) }
 func (s *site) build() *artifact.Bundle {
 	s.t.Helper()
 	report := must(Build(s.t.Context(), s.Options))(s.t)
-	bundle := bundletest.Open(s.t, report.Result.Paths[0], artifact.OpenOptions{Base: s.BasePath})
+	bundle := bundletest.Open(s.t, report.Result.Paths[0], artifact.OpenOptions{Bases: []string{s.BasePath}})
 	must(bundle.Verify(s.t.Context(), artifact.VerifyOptions{}))(s.t)
 	return bundle
 }

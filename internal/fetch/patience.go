@@ -39,8 +39,7 @@ const (
 	dialAttempts = 2
 )
 
-// ErrStalled is a server that went silent.
-var ErrStalled = errors.New("the transfer stalled")
+var errStalled = errors.New("the transfer stalled")
 
 func (p Patience) attempts() int { return cmp.Or(p.Attempts, DefaultAttempts) }
 
@@ -142,7 +141,7 @@ func (t *patientTransport) watched(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	limit := cmp.Or(t.patience.Stall, DefaultStall)
 	w := &watchedBody{ctx: ctx, cancel: cancel, limit: limit}
-	w.timer = time.AfterFunc(limit, func() { cancel(fmt.Errorf("%w: no data for %s", ErrStalled, limit)) })
+	w.timer = time.AfterFunc(limit, func() { cancel(fmt.Errorf("%w: no data for %s", errStalled, limit)) })
 	resp, err := t.base.RoundTrip(req.WithContext(ctx))
 	w.timer.Stop()
 	if err != nil {
@@ -173,7 +172,7 @@ func (w *watchedBody) Read(p []byte) (int, error) {
 }
 
 func (w *watchedBody) explain(err error) error {
-	if cause := context.Cause(w.ctx); errors.Is(cause, ErrStalled) {
+	if cause := context.Cause(w.ctx); errors.Is(cause, errStalled) {
 		return cause
 	}
 	return err
@@ -213,7 +212,7 @@ func isBrokenLink(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Op != "remote error" // That is a TLS alert.
 	}
-	return errors.Is(err, ErrStalled) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.Is(err, errStalled) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 func isDialError(err error) bool {

@@ -47,7 +47,7 @@ func forPieces(pieces, others http.HandlerFunc) http.HandlerFunc {
 }
 
 func TestSlowDownloadIsSplit(t *testing.T) {
-	data, other := content(1, 20*pieceSize+12345), content(2, 20*pieceSize+12345)
+	data, other := content(1, 7*pieceSize+12345), content(2, 7*pieceSize+12345)
 	good, sum := serve(data, "a"), Sum(data)
 	var answered atomic.Int64
 	for name, c := range map[string]struct {

@@ -1,11 +1,11 @@
 package fetch
 
 import (
-	"time"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"time"
 )
 
 // UnknownSize is the Size of a Source whose server does not give one.

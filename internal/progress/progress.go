@@ -186,15 +186,3 @@ func fit(name string) string {
 	}
 	return "..." + string(runes[len(runes)-nameWidth+3:])
 }
-
-// Size formats a number of bytes for people, such as "1.5 GiB".
-func Size(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	value, units := float64(n)/1024, "KMGTPE"
-	for value >= 1023.95 { // Anything above would print as 1024.0.
-		value, units = value/1024, units[1:]
-	}
-	return fmt.Sprintf("%.1f %ciB", value, units[0])
-}

@@ -1,12 +1,33 @@
-package artifact
+package progress
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 
 	"kkbundle.dev/kkbundle/internal/fault"
 )
+
+// Count gives a number with its noun, such as "1 file" or "2 files".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// Size formats a number of bytes for people, such as "1.5 GiB".
+func Size(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	value, units := float64(n)/1024, "KMGTPE"
+	for value >= 1023.95 { // Anything above would print as 1024.0.
+		value, units = value/1024, units[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", value, units[0])
+}
 
 var sizePattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(I)?)?B?$`)
 
