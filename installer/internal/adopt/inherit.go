@@ -47,12 +47,12 @@ var inheritance = map[subject]struct {
 	ofNode: {
 		part: state.PartKubernetes, archives: []string{"cni"},
 		files: []string{
-			"/usr/bin/kubelet", "/root/.kube/config", kubeadm.ConfigPath, workloads.HAProxyConfigPath, workloads.HAProxyPodPath, workloads.KubeVIPPodPath,
+			"/usr/bin/kubelet", "/root/.kube/config", workloads.HAProxyConfigPath, workloads.HAProxyPodPath, workloads.KubeVIPPodPath,
 			site.KubeDir + "/network-plugin.yaml", site.KubeDir + "/coredns*.yaml", site.KubeDir + "/nodelocaldns*.yaml", site.ScriptDir + "/initOS.sh",
 		},
 		standIns: []string{
 			bin + "kubeadm", bin + "kubelet", bin + "kubectl", bin + "helm", bin + "calicoctl", kubeadm.KubeletUnitPath, kubeadm.KubeletDropInPath,
-			unit + "k8s-certs-renew.*", site.ScriptDir + "/k8s-certs-renew.sh", site.KubeDir + "/audit/audit-*.yaml",
+			kubeadm.ConfigPath, unit + "k8s-certs-renew.*", site.ScriptDir + "/k8s-certs-renew.sh", site.KubeDir + "/audit/audit-*.yaml",
 		},
 	},
 	ofEtcdClient: {part: state.PartEtcd, files: []string{etcd.CertDir + "/ca*.pem", etcd.CertDir + "/admin-*.pem", etcd.CertDir + "/member-*.pem", etcd.CertDir + "/node-*.pem"}},

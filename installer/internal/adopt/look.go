@@ -39,6 +39,7 @@ type node struct {
 	CA                  string
 	Version             string
 	Endpoint, DNSDomain string
+	CgroupDriver        string
 	NodeLocalDNS        bool
 	Network             string
 	Balancer            string
@@ -125,6 +126,7 @@ func (d disk) node() *node {
 		Name: strings.ToLower(after("--hostname-override=", dropIn)), Addresses: after("--node-ip=", dropIn),
 		CA:       d.authority(site.KubeDir + "/pki/ca.crt"),
 		Endpoint: after(`^\s*(controlPlaneEndpoint|apiServerEndpoint): *`, config), DNSDomain: after(`^clusterDomain: *`, kubelet),
+		CgroupDriver: after(`^cgroupDriver: *`, kubelet),
 		NodeLocalDNS: after(`^clusterDNS:\s*- *`, kubelet) == kubeadm.NodeLocalDNSAddress,
 	}
 	for _, plugin := range []string{needs.NetworkFlannel, needs.NetworkCalico, needs.NetworkCilium} {

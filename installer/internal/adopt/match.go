@@ -31,7 +31,7 @@ func (d *differences) compare(what, seen, written string) {
 
 func (d *differences) role(role manifest.Role, seen bool, spec *manifest.Host) {
 	if seen != spec.HasRole(role) {
-		d.compare("its role "+string(role), strconv.FormatBool(seen), strconv.FormatBool(!seen))
+		d.addf("it %s the role %s, unlike in the file", map[bool]string{true: "has", false: "lacks"}[seen], role)
 	}
 }
 
@@ -87,7 +87,6 @@ func compareHost(s *site.Site, record state.Cluster, spec *manifest.Host, l layo
 	if l.Node != nil {
 		d.node(s, record, spec, l)
 	}
-	// A host may be given a role that it does not have yet, but a worker never becomes a control plane.
 	if l.Node != nil && !spec.IsNode() {
 		d.addf("it is a node, and the file makes it neither a control plane nor a worker")
 	}
@@ -126,6 +125,9 @@ func (d *differences) node(s *site.Site, record state.Cluster, spec *manifest.Ho
 		d.addf("its runtime is %s, and kkbundle needs either containerd or Docker on all nodes", n.Runtime)
 	} else {
 		d.compare("the runtime's folder", path.Clean(n.RuntimeDir), path.Clean(dir))
+	}
+	if n.CgroupDriver != "systemd" {
+		d.addf("its kubelet has the cgroup driver %s, and kkbundle sets runtimes up for systemd", cmp.Or(n.CgroupDriver, "cgroupfs"))
 	}
 	versions := []string{n.Version}
 	if p := l.Plane; p != nil {

@@ -12,7 +12,7 @@ import (
 
 // Balancer describes a node's static pod of the API's balancer, if it has one.
 // It differs before and after the node has joined, and so is observed at both times.
-func (d *Deployer) Balancer(_ context.Context, h *site.Host) (converge.Set, error) {
+func (d *Deployer) Balancer(ctx context.Context, h *site.Host) (converge.Set, error) {
 	set := converge.Set{Part: state.PartKubernetes}
 	var files []kubeadm.File
 	var err error
@@ -27,8 +27,14 @@ func (d *Deployer) Balancer(_ context.Context, h *site.Host) (converge.Set, erro
 	default:
 		set.Absent = []string{workloads.HAProxyPodPath, workloads.HAProxyConfigPath, workloads.KubeVIPPodPath}
 	}
+	if err != nil {
+		return set, err
+	}
+	if kept, err := d.keepsBalancer(ctx, h, files); err != nil || kept {
+		return set, err
+	}
 	for _, f := range files {
 		set.Files = append(set.Files, converge.File{Path: f.Path, Mode: f.Mode, Content: f.Content})
 	}
-	return set, err
+	return set, nil
 }

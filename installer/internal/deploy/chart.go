@@ -89,10 +89,12 @@ func (d *Deployer) chart(ctx context.Context, h *site.Host, w workloads.Workload
 		sum = converge.Hash(archive.Content)
 	}
 	sum = converge.Hash(slices.Concat([]byte(sum+c.Namespace+"\n"), c.Values))
-	if applied.of(w.Name) == sum {
+	if inherited := d.mayBeInherited(w, applied); inherited || applied.of(w.Name) == sum {
 		var deployed kubeapi.List[struct{}]
-		if err := d.api().Get(ctx, releasePath(c, "deployed"), &deployed); err != nil || len(deployed.Items) > 0 {
+		if err := d.api().Get(ctx, releasePath(c, "deployed"), &deployed); err != nil || len(deployed.Items) > 0 && !inherited {
 			return nil, err
+		} else if len(deployed.Items) > 0 {
+			return d.keep(w, sum), nil
 		}
 	}
 	return engine.Do(fmt.Sprintf("install %s as the release %s in %s", c.Source, c.Release, c.Namespace), func(ctx context.Context) error {

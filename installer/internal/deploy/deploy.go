@@ -168,6 +168,12 @@ func (d *Deployer) yaml(ctx context.Context, h *site.Host, w workloads.Workload,
 			return nil, err
 		}
 	}
+	if d.mayBeInherited(w, applied) {
+		// kubectl fails if an object is missing, or its kind is.
+		if _, err := d.api().Kubectl(ctx, w.YAML, "get", "--output=name", "-f", "-"); err == nil {
+			return d.keep(w, sum), nil
+		}
+	}
 	return engine.Do("apply "+w.Name, func(ctx context.Context) error {
 		if w.Path != "" {
 			if err := d.put(ctx, h, converge.File{Path: w.Path, Content: w.YAML, Mode: 0o600}); err != nil {

@@ -85,7 +85,8 @@ func (r *Removal) Strike() {
 
 // Drain observes that the node runs no pod that could run elsewhere.
 func (r *Removal) Drain(ctx context.Context, _ *site.Host) (engine.Work, error) {
-	if r.drained || r.node == nil {
+	// A host that was removed while it was dead may have come back as a new node, and been given pods.
+	if r.node == nil || r.drained && r.node.Spec.Unschedulable {
 		return nil, nil
 	}
 	if _, err := r.Drainer.Check(ctx, r.Name); err != nil {

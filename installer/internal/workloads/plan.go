@@ -115,7 +115,12 @@ func Plan(in Input) ([]Workload, []string, error) {
 	p.retarget = retarget
 
 	var faults []error
-	for _, part := range []func() error{p.coreDNS, p.network, p.multus, p.nodeLocalDNS, p.nodeFeatures, p.addons, p.localStorage, p.kubeSphere} {
+	network := []func() error{p.network, p.multus, p.nodeLocalDNS}
+	if in.Decisions.Adopted {
+		network = nil
+		p.warnings = append(p.warnings, "KubeKey installed the network plugin, and with it any Multus and nodelocaldns: they are left alone, and their settings have no effect")
+	}
+	for _, part := range slices.Concat([]func() error{p.coreDNS}, network, []func() error{p.nodeFeatures, p.addons, p.localStorage, p.kubeSphere}) {
 		faults = append(faults, part())
 	}
 	p.warnUnused()

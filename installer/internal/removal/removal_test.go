@@ -1,0 +1,82 @@
+package removal
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
+)
+
+// members has one for each letter: healthy, down or a learner. The first has the id 1.
+func members(letters string) (all etcd.Members) {
+	for i, letter := range letters {
+		m := etcd.Status{Peer: etcd.Peer{ID: uint64(i + 1), Name: fmt.Sprint("m", i+1), IsLearner: letter == 'l'}}
+		if letter == 'd' {
+			m.Problem = errors.New("down")
+		}
+		all = append(all, m)
+	}
+	return all
+}
+
+func TestQuorumWithoutTheFirstMember(t *testing.T) {
+	for letters, want := range map[string]string{
+		"hhh": "", "dhh": "", "hh": "", "lh": "", "hhhhd": "", "dhhhd": "", "hhl": "",
+		"h": "only voting member", "hl": "only voting member", "hhd": "1 of the 2", "hhdl": "(not m3)", "hhhdd": "2 of the 4", "ddd": "0 of the 2",
+	} {
+		if err := quorum(members(letters), 1); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %q", letters, err, want)
+		}
+	}
+}
+
+func TestAMemberIsFoundByNameOrIfItHasNoneByAddress(t *testing.T) {
+	at := []netip.Addr{netip.MustParseAddr("192.0.2.1")}
+	for _, c := range []struct {
+		name, kind string
+		want       bool
+	}{
+		{"node1", needs.EtcdKubeadm, true}, {"etcd-Node1", needs.EtcdKubeKey, true}, {"", needs.EtcdKubeKey, true},
+		{"successor", needs.EtcdKubeadm, false},
+	} {
+		all := etcd.Members{{Peer: etcd.Peer{Name: c.name, PeerURLs: []string{"https://192.0.2.1:2380"}}}}
+		if got := memberOf(all, "node1", at, c.kind) != nil; got != c.want {
+			t.Errorf("%q: got %t", c.name, got)
+		}
+	}
+}
+
+func TestAnotherNodesMachineIsNotCleaned(t *testing.T) {
+	ip := netip.MustParseAddr("192.0.2.2")
+	leaving := &site.Host{IPs: []netip.Addr{ip}, Facts: &facts.Facts{}}
+	leaving.Facts.Network.Links = []facts.Link{{Addresses: []netip.Prefix{netip.PrefixFrom(ip, 24)}}}
+	for name, want := range map[string]int{"node1": 0, "node2": 1} {
+		node := kubeapi.Node{Metadata: kubeapi.Metadata{Name: name}}
+		node.Status.Addresses = append(node.Status.Addresses, struct{ Type, Address string }{"InternalIP", ip.String()})
+		c := checker{Removal: &Removal{Site: &site.Site{Spec: &manifest.ClusterSpec{}}, Name: "node1", Listed: &manifest.Host{}, Leaving: leaving}}
+		if c.identity([]kubeapi.Node{node}); c.found.Errors() != want {
+			t.Errorf("at the address of %s: %+v", name, c.found)
+		}
+	}
+}
+
+func TestReadmit(t *testing.T) {
+	s := &site.Site{Record: state.Cluster{ID: "id", Removed: []string{"gone", "cleaned", "stale"}, Revision: 3}}
+	for name, record := range map[string]*state.Cluster{"cleaned": nil, "stale": {ID: "id"}} {
+		s.Hosts = append(s.Hosts, &site.Host{Name: name, Facts: &facts.Facts{State: &state.State{Cluster: record}}})
+	}
+	found := Readmit(s)
+	if len(found) != 1 || found[0].Host != "stale" || !slices.Equal(s.Record.Removed, []string{"gone"}) || s.Record.Revision != 4 {
+		t.Errorf("got %+v and %+v", found, s.Record)
+	}
+}
