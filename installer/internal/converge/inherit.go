@@ -9,9 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/state"
-	"kkbundle.dev/kkbundle/internal/host"
 )
 
 // meaning is what an inherited file stands for.
@@ -31,15 +29,6 @@ func (p *planner) standsIn(f File, have seenFile) bool {
 	}
 	p.kept[f.Path] = f.meaning()
 	return true
-}
-
-// Inherited is standsIn for a file that is written by other means than Observe, given its record.
-// The work is that of recording what it stands for.
-func Inherited(conn *host.Conn, record state.File, f File) (stays bool, work engine.Work) {
-	p := planner{conn: conn}
-	stays = p.standsIn(f, seenFile{Exists: true, StandsFor: record.StandsFor})
-	p.settle()
-	return stays, p.work
 }
 
 func (p *planner) settle() {

@@ -106,7 +106,9 @@ func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *con
 	set.Files = append(set.Files, certificateFiles(accesses)...)
 	var implied []byte
 	for i, name := range names {
-		implied = append(implied, name+renderEndpoints(endpoints[name])...)
+		if len(endpoints[name]) > 0 {
+			implied = append(implied, name+renderEndpoints(endpoints[name])...)
+		}
 		theirs := cmp.Or(string(have[paths[i]]), renderEndpoints(config.Inherited[name]))
 		if text := mergeHosts(theirs, endpoints[name]); text == hostsBegin+hostsEnd { // containerd 1 takes a file with no host for a damaged one.
 			set.Absent = append(set.Absent, paths[i])
