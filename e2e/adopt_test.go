@@ -29,8 +29,8 @@ const (
   system:
     preInstall: [{name: once, bash: "mkdir /srv/once"}]
 `
-	// running lists what an adoption must neither restart nor replace.
-	running = `pidof etcd kubelet containerd kube-apiserver kube-controller-manager kube-scheduler kube-proxy haproxy coredns | tr ' ' '\n' | sort
+	// undisturbed lists what an adoption must neither restart nor replace.
+	undisturbed = `pidof etcd kubelet containerd kube-apiserver kube-controller-manager kube-scheduler kube-proxy haproxy coredns | tr ' ' '\n' | sort
 		find /etc/kubernetes /etc/cni/net.d /etc/etcd.env /etc/containerd/config.toml /etc/kubekey/haproxy /etc/ssl/etcd/ssl /etc/systemd/system/{kubelet,etcd,containerd}.service* \
 			/usr/local/bin/{kubelet,etcd} /usr/bin/containerd -type f -printf '%p %i %T@\n' 2>/dev/null | sort`
 	bothCAs = "cat /etc/kubernetes/pki/ca.crt /etc/ssl/etcd/ssl/ca.pem"
@@ -57,7 +57,7 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 	writeRoles(t, old, kubeKeyRoles, kubeKeySettings)
 	file, trusted := read(t, "cluster.yaml"), first.Sh(bothCAs).Must(t)
 	snapshot := func(t *testing.T) string {
-		return first.Run("bash", "-c", running).Must(t) + "\n" + old[1].Run("bash", "-c", running).Must(t)
+		return first.Run("bash", "-c", undisturbed).Must(t) + "\n" + old[1].Run("bash", "-c", undisturbed).Must(t)
 	}
 	noRecord := func(t *testing.T) {
 		for _, h := range old {
