@@ -27,6 +27,8 @@ const HelmPlugins = "/etc/kkbundle/helm-plugins"
 // home takes the caches that kubectl and helm would leave in root's.
 const home = "/run/kkbundle-kubectl"
 
+const readyPath = "/readyz"
+
 // Port is where every API server listens, whatever the endpoint's port is.
 const Port = 6443
 
@@ -54,7 +56,7 @@ func (c Client) server() string {
 
 // Ready returns nil if the API server says that it is ready and accepts the administrator. It asks once.
 func (c Client) Ready(ctx context.Context) error {
-	if err := c.once(ctx, request{Method: http.MethodGet, Path: "/readyz"}, nil); err != nil {
+	if err := c.once(ctx, request{Method: http.MethodGet, Path: readyPath}, nil); err != nil {
 		return err
 	}
 	return c.once(ctx, request{Method: http.MethodGet, Path: "/api/v1/namespaces/kube-system"}, nil)
@@ -124,7 +126,10 @@ func (c Client) once(ctx context.Context, req request, result any) error {
 	case err != nil:
 		return err
 	case resp.Code >= http.StatusBadRequest:
-		return newStatusError(req, resp)
+		refusal := newStatusError(req, resp)
+		// Until it has read the roles, an API server that is starting forbids everything.
+		refusal.starting = resp.Code == http.StatusForbidden && (req.Path == readyPath || c.once(ctx, request{Method: http.MethodGet, Path: readyPath}, nil) != nil)
+		return refusal
 	case result != nil:
 		return json.Unmarshal(resp.Body, result)
 	}
@@ -135,8 +140,9 @@ func (c Client) once(ctx context.Context, req request, result any) error {
 type StatusError struct {
 	Code int
 	// Causes are the particulars, where the server gives them.
-	Causes  []string
-	message string
+	Causes   []string
+	message  string
+	starting bool
 }
 
 func newStatusError(req request, resp response) *StatusError {

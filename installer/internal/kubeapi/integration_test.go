@@ -40,9 +40,16 @@ func TestRealAPIServer(t *testing.T) {
 		}
 	})
 
+	t.Run("a server that is starting forbids everything", func(t *testing.T) {
+		c.Inject(apitest.Fault{Request: "GET ", Times: 4, Code: 403, Message: "forbidden"})
+		if _, err := c.Nodes(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+
 	t.Run("a failed query is not a no", func(t *testing.T) {
 		c.Inject(apitest.Fault{Request: "GET " + path, Times: 1, Code: 403, Message: "forbidden"})
-		if _, err := c.Exists(ctx, path); err == nil || c.Count("GET") != 1 {
+		if _, err := c.Exists(ctx, path); err == nil || c.Count("GET "+path) != 1 {
 			t.Errorf("got %v after %d requests", err, c.Count("GET"))
 		}
 		if exists, err := c.Exists(ctx, path); exists || err != nil {

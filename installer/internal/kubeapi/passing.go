@@ -33,6 +33,8 @@ func Passing(err error) bool {
 		switch status.Code {
 		case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 			return true
+		case http.StatusForbidden:
+			return status.starting
 		}
 	} else if command, ok := errors.AsType[*host.CommandError](err); ok {
 		text = command.Tail

@@ -9,6 +9,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/health"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/nodes"
@@ -16,6 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
 )
 
 const kubeletLimit = 4 * time.Minute
@@ -89,10 +91,15 @@ func (p *hop) await(ctx context.Context, h *site.Host) error {
 	case <-ctx.Done():
 	case <-time.After(control.Steady):
 	}
-	if h.IsControlPlane() {
-		if err := p.kube.AwaitAPI(ctx, h); err != nil {
-			return err
-		}
+	if !h.IsControlPlane() {
+		return health.Await(ctx, p.Site, h)
 	}
-	return health.Await(ctx, p.Site, h)
+	// A new kubelet may restart the static pods, and the next control plane must not lose its etcd while this one's is away.
+	if err := p.kube.AwaitAPI(ctx, h); err != nil {
+		return err
+	}
+	if err := health.Await(ctx, p.Site, h); err != nil || p.Record.Decisions.EtcdType != needs.EtcdKubeadm {
+		return err
+	}
+	return p.kube.Explain(ctx, h, etcd.AdminOf(p.Site).AwaitHealthy(ctx))
 }
