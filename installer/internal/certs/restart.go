@@ -50,8 +50,12 @@ func (r *Renewal) Revive(ctx context.Context, h *site.Host) (work engine.Work, _
 		pods = append([]string{"etcd"}, pods...)
 	}
 	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}
+	if !h.IsControlPlane() || !h.Joined() {
+		return work, nil
+	}
+	stopped := func(pod string) bool { return !containers.Running(ctx, pod) }
 	// A kubelet waits up to five minutes before it tries a failing container again, unless it is itself new.
-	if h.IsControlPlane() && h.Joined() && (!units[control.KubeletUnit].Active() || slices.ContainsFunc(pods, func(pod string) bool { return !containers.Running(ctx, pod) })) {
+	if !units[control.KubeletUnit].Active() || slices.ContainsFunc(pods, stopped) || h.API().Ready(ctx) != nil {
 		work.Add("restart the kubelet, so that it starts the control plane at once", func(ctx context.Context) error {
 			return restart(ctx, h.Conn.Run, control.KubeletUnit)
 		})
@@ -77,10 +81,12 @@ func (r *Renewal) Member(_ context.Context, h *site.Host) (engine.Work, error) {
 		return report, converge.ExplainUnit(ctx, h.Conn, etcd.Unit, err)
 	}
 	return engine.Do("wait for etcd to be healthy with its new certificates", func(ctx context.Context) error {
-		report, err := await(ctx)
-		if err != nil || len(report.Peers) > 0 {
-			return err
+		for range 3 {
+			if report, err := await(ctx); err != nil || len(report.Peers) > 0 {
+				return err
+			}
 		}
+		var err error
 		// It started with an expired certificate, so its HTTP gateway was refused by itself, and now waits minutes between tries.
 		if r.stacked() {
 			err = pod.Restart(ctx)

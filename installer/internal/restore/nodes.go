@@ -38,7 +38,7 @@ func (r *Restore) OldNodes(context.Context, *site.Host) (engine.Work, error) {
 			case err != nil:
 			case r.isGone(name):
 				err = r.delete(ctx, name)
-			case r.Host(name) != r.Lead && r.Host(name).Facts.State.Membership == "":
+			case r.Host(name) == r.Lead || r.Host(name).Facts.State.Membership == "":
 				err = r.demote(ctx, node)
 			}
 		}
@@ -46,27 +46,23 @@ func (r *Restore) OldNodes(context.Context, *site.Host) (engine.Work, error) {
 	}), nil
 }
 
-// delete takes the pods first, so that a run which is cut short still finds the node. Their controllers then replace them at once.
+// delete does not leave the pods to the garbage collector, which would keep their controllers waiting for a minute.
 func (r *Restore) delete(ctx context.Context, name string) error {
-	if err := r.API().Patch(ctx, kubeapi.NodePath(name), struct {
-		Spec map[string]bool `json:"spec"`
-	}{map[string]bool{"unschedulable": true}}); err != nil {
+	if err := r.API().Delete(ctx, kubeapi.NodePath(name)); err != nil {
 		return err
 	}
-	if err := r.deletePods(ctx, name, func(kubeapi.Pod) bool { return true }); err != nil {
-		return err
-	}
-	return r.API().Delete(ctx, kubeapi.NodePath(name))
+	return r.deletePods(ctx, name, func(kubeapi.Pod) bool { return true })
 }
 
-// demote takes from a node what shows a finished join as a control plane. kubeadm finds
-// etcd's members by their mirror pods, and a join that was cut short is known by the missing label.
+// demote takes from a node what shows the old host as a control plane. kubeadm finds etcd's members by
+// their mirror pods, which a kubelet makes again; and a join that was cut short is known by the missing label.
 func (r *Restore) demote(ctx context.Context, node kubeapi.Node) error {
 	_, labelled := node.Metadata.Labels[kubeversion.TaintControlPlane]
 	if _, labelledOfOld := node.Metadata.Labels[kubeversion.TaintMaster]; !labelled && !labelledOfOld {
 		return nil
 	}
-	if err := r.deletePods(ctx, node.Metadata.Name, func(pod kubeapi.Pod) bool { return pod.Metadata.Annotations[mirrorAnnotation] != "" }); err != nil {
+	err := r.deletePods(ctx, node.Metadata.Name, func(pod kubeapi.Pod) bool { return pod.Metadata.Annotations[mirrorAnnotation] != "" })
+	if err != nil || node.Metadata.Name == r.Lead.Name {
 		return err
 	}
 	var patch struct {
