@@ -121,7 +121,7 @@ func restoreSteps(r *restore.Restore, all steps) (_ steps, err error) {
 		after string
 		step  step
 	}{
-		{"kubernetes", r.Step(step{Name: "restore-pki"}, r.ControlPlanes(), r.Shared)},
+		{"control-plane", r.Step(step{Name: "restore-pki"}, r.ControlPlanes(), r.Shared)},
 		{before, r.Step(step{Name: "restore-etcd"}, []*site.Host{first}, r.Data)},
 		{"init", r.Step(step{Name: "restore-nodes"}, []*site.Host{r.Lead}, r.OldNodes)},
 		{"join", r.Step(step{Name: "restore-kubelets"}, r.Nodes(), r.Reported)},
