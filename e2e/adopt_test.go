@@ -128,6 +128,9 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 	})
 	t.Run("delete cluster removes what was inherited", func(t *testing.T) {
 		s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y").Must(t)
+		for _, h := range s.Hosts[2:] { // There the file is older than the node, and so not the cluster's.
+			h.Run("rm", "/etc/cni/net.d/10-flannel.conflist").Must(t)
+		}
 		for _, h := range s.Hosts {
 			wantNoCluster(t, h)
 		}

@@ -3,6 +3,7 @@ package adopt
 import (
 	"path"
 	"slices"
+	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
@@ -22,6 +23,7 @@ type subject int
 
 const (
 	ofNode subject = iota
+	ofCNI
 	ofEtcdClient
 	ofEtcdMember
 	ofCrictl
@@ -45,7 +47,7 @@ var inheritance = map[subject]struct {
 	archives []string
 }{
 	ofNode: {
-		part: state.PartKubernetes, archives: []string{"cni"},
+		part: state.PartKubernetes,
 		files: []string{
 			"/usr/bin/kubelet", "/root/.kube/config", workloads.HAProxyConfigPath, workloads.HAProxyPodPath, workloads.KubeVIPPodPath,
 			site.KubeDir + "/network-plugin.yaml", site.KubeDir + "/coredns*.yaml", site.KubeDir + "/nodelocaldns*.yaml", site.ScriptDir + "/initOS.sh",
@@ -55,6 +57,7 @@ var inheritance = map[subject]struct {
 			kubeadm.ConfigPath, unit + "k8s-certs-renew.*", site.ScriptDir + "/k8s-certs-renew.sh", site.KubeDir + "/audit/audit-*.yaml",
 		},
 	},
+	ofCNI:        {part: state.PartKubernetes, archives: []string{"cni"}, files: cniPlugins()},
 	ofEtcdClient: {part: state.PartEtcd, files: []string{etcd.CertDir + "/ca*.pem", etcd.CertDir + "/admin-*.pem", etcd.CertDir + "/member-*.pem", etcd.CertDir + "/node-*.pem"}},
 	ofEtcdMember: {
 		part: state.PartEtcd, archives: []string{"etcd"}, files: []string{bin + "etcd", bin + "etcdctl", bin + "etcdutl"},
@@ -75,6 +78,14 @@ var inheritance = map[subject]struct {
 		standIns: []string{unit + "docker.service", unit + "containerd.service", unit + "cri-docker.service"},
 	},
 	ofRuntimeSettings: {part: state.PartRuntime, standIns: []string{"/etc/containerd/config.toml", "/etc/docker/daemon.json"}},
+}
+
+// cniPlugins returns the reference plugins of all releases. Others in their folder are not KubeKey's.
+func cniPlugins() (paths []string) {
+	for name := range strings.FieldsSeq("bandwidth bridge dhcp dummy firewall flannel host-device host-local ipvlan loopback macvlan portmap ptp sbr static tap tuning vlan vrf") {
+		paths = append(paths, "/opt/cni/bin/"+name)
+	}
+	return paths
 }
 
 func matching(files, patterns []string) []string {
@@ -150,6 +161,7 @@ func stateOf(s *site.Site, host *site.Host, l layout) *state.State {
 	}
 	h.Membership = state.Joined
 	h.inherit(ofNode)
+	h.inherit(ofCNI)
 	h.claim(state.PartKubernetes, control.NodeDirs(s)...)
 	if l.Plane != nil && l.Plane.EtcdImage != "" {
 		h.claim(state.PartKubernetes, converge.Dir{Path: control.StackedEtcdDir, Only: []string{"member"}})

@@ -57,7 +57,7 @@ func recordOf(s *site.Site, witness layout, all []layout) state.Cluster {
 		original := path.Join("docker.io", path.Base(path.Dir(p.EtcdImage)), path.Base(p.EtcdImage))
 		d.EtcdType, d.Images = needs.EtcdKubeadm, map[needs.Role]string{needs.Etcd: original}
 	case s.Spec.Etcd.Type != needs.EtcdExternal && strings.HasPrefix(p.EtcdCert, etcd.CertDir+"/node-"):
-		d.EtcdType, record.KubeKey.EtcdClient = needs.EtcdKubeKey, p.EtcdCert
+		d.EtcdType = needs.EtcdKubeKey
 	default:
 		d.EtcdType = needs.EtcdExternal
 	}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
@@ -142,11 +141,6 @@ func (c *Cluster) Client(ctx context.Context, h *site.Host) (converge.Set, error
 		set.Files = append(set.Files,
 			converge.File{Path: CAFile, Content: c.ca.Cert},
 			converge.File{Path: clientCertLink, Link: filepath.Base(cert)}, converge.File{Path: clientKeyLink, Link: filepath.Base(key)})
-		// A control plane joins with the names that the cluster's configuration has, and KubeKey gave it the first one's.
-		if kk := c.Record.KubeKey; kk != nil && kk.EtcdClient != cert && !h.Facts.State.Files[kk.EtcdClient].Inherited {
-			set.Files = append(set.Files, converge.File{Path: kk.EtcdClient, Link: filepath.Base(cert)},
-				converge.File{Path: strings.TrimSuffix(kk.EtcdClient, ".pem") + "-key.pem", Link: filepath.Base(key)})
-		}
 		return set, err
 	case needs.EtcdExternal:
 		external := c.Spec.Etcd.External

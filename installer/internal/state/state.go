@@ -69,8 +69,6 @@ type Cluster struct {
 type KubeKey struct {
 	// EtcdCA identifies etcd's authority.
 	EtcdCA string `json:"etcdCA,omitempty"`
-	// EtcdClient is the certificate that kubeadm's configuration names for all API servers.
-	EtcdClient string `json:"etcdClient,omitempty"`
 	// Registry means that the registry hosts run KubeKey's registry, which is used and left alone.
 	Registry bool `json:"registry,omitempty"`
 }
