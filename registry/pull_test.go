@@ -150,6 +150,27 @@ func TestBlobsFromAnOffset(t *testing.T) {
 	fails(t, err, fault.Failed, "another range")
 }
 
+func TestARangeOfABlob(t *testing.T) {
+	u := newUpstream(t)
+	u.image("v", "linux/amd64")
+	puller, image := newPuller(t, PullOptions{}), resolve(t, PullOptions{}, u.ref(":v"))
+	for _, served := range []string{"bytes=4-8", "bytes=5-9", ""} {
+		u.use(func(w http.ResponseWriter, r *http.Request) bool {
+			equal(t, "range", r.Header.Get("Range"), "bytes=4-8")
+			r.Header.Set("Range", served)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("the layer of linux/amd64"))
+			return true
+		})
+		body, err := puller.OpenBlobRange(t.Context(), image, image.Blobs[0], 4, 5)
+		if served != "bytes=4-8" {
+			fails(t, err, fault.Failed, "another range")
+			continue
+		}
+		equal(t, "the part", string(must(io.ReadAll(must(body, err)))), "layer")
+		check(t, body.Close())
+	}
+}
+
 func TestCredentialsDoNotFollowARedirect(t *testing.T) {
 	u := newUpstream(t)
 	u.image("v", "linux/amd64")
