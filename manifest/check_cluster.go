@@ -28,6 +28,7 @@ func (l *loader) cluster() *Cluster {
 	l.kubernetes(&c.Spec.Kubernetes)
 	l.etcd(c)
 	l.registry(c)
+	l.s3(c)
 	l.addons(c)
 	l.kubeSphere(c)
 	return c

@@ -270,6 +270,8 @@ type Registry struct {
 	DockerDataDir string `json:"dockerDataDir,omitzero" default:"/var/lib/docker" check:"dir"`
 	// The registry's data folder.
 	RegistryDataDir string `json:"registryDataDir,omitzero" default:"/mnt/registry" check:"dir"`
+	// S3-compatible storage for the embedded registry, in place of its data folder.
+	S3 *S3 `json:"s3,omitzero"`
 	// The address and prefix length of Docker's bridge.
 	BridgeIP string `json:"bridgeIP,omitzero" check:"cidr"`
 	// containerd's mirrors, by the registry that they stand for.
