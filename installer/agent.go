@@ -27,6 +27,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/restore"
 	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/state"
@@ -57,6 +58,7 @@ func procedures() []host.Procedure {
 		osconfig.Procs,
 		packages.Procs,
 		preflight.Procs,
+		registrysvc.Procs,
 		settings.Procs,
 		restore.Procs,
 		state.Procs,

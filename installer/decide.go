@@ -45,6 +45,8 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	}
 	if scope == preflight.WholeCluster || r.name == initRegistry {
 		registrysvc.Spread(s, recordedCopies)
+	} else if scope == preflight.RegistryOnly {
+		r.pushWithoutTheUnreached()
 	}
 	if scope == preflight.WholeCluster && s.Record.Settled && s.Record.Unfinished == nil && !s.Record.Restoring {
 		r.heedCluster(ctx)

@@ -51,7 +51,8 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	defer r.close()
 	rm := r.split(ctx, name)
 	rm.Drainer = &nodes.Drainer{API: r.site.API, Timeout: o.DrainTimeout, Force: o.Force}
-	if _, err := registrysvc.Load(ctx, r.site); err != nil {
+	service, err := registrysvc.Load(ctx, r.site)
+	if err != nil {
 		return err
 	}
 	r.log.Hide(r.site.Registry.Destination.Password)
@@ -66,7 +67,7 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 		r.site.Notef("%s is not in the Cluster file, so its host is not cleaned, and a kubelet that still runs there registers again when it restarts: "+
 			"to clean it, list it under hosts (it needs no role) and run this command again", name)
 	}
-	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(ctx, r, rm, o.All) }); err != nil || !r.proceeded {
+	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(ctx, r, rm, service, o.All) }); err != nil || !r.proceeded {
 		return err
 	}
 	fmt.Fprintf(r.out, "%s is out of cluster %s\n", name, r.site.Record.Name)
@@ -79,7 +80,7 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	return r.saveKubeconfig(ctx, o.KubeconfigOut) // The old one may name the host that has left.
 }
 
-func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, all bool) (steps, error) {
+func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, service *registrysvc.Service, all bool) (steps, error) {
 	if !rm.Known() {
 		return nil, nil
 	}
@@ -98,7 +99,10 @@ func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, all bool)
 	}
 	// Nothing stops on the host before all others have turned away from it.
 	before := slices.Concat(steps{s.Step(step{Name: "drain"}, lead, rm.Drain)}, r.claimAs(s.Record), following,
-		steps{s.Step(step{Name: "pod-hosts"}, s.Nodes(), osconfig.PodHosts(s))})
+		steps{
+			s.Step(step{Name: "pod-hosts"}, s.Nodes(), osconfig.PodHosts(s)),
+			s.Step(step{Name: "registry"}, registrysvc.Copies(s), site.Sequence(service.Inherit(rm.Leaving), service.Peers)),
+		})
 	var ready names
 	for _, st := range before {
 		ready = append(ready, st.Name)
@@ -143,9 +147,8 @@ func (r *run) split(ctx context.Context, name string) *removal.Removal {
 	if s.Lead = nil; len(s.ControlPlanes()) > 0 {
 		r.chooseLead(ctx)
 	}
-	dead := []host.Failure{host.Unreachable, host.Refused, host.TimedOut}
 	for i, f := range r.found {
-		if !slices.Contains(dead, host.Failure(f.Check)) {
+		if !isDown(f) {
 			continue
 		}
 		r.found[i].Severity, r.found[i].Fix = preflight.Warning, "when it is back, run 'kkbundle install', which brings its settings up to date"
@@ -170,4 +173,9 @@ func (r *run) setAside(out ...string) {
 	rest := *s.Cluster
 	rest.Spec.Hosts = slices.DeleteFunc(slices.Clone(rest.Spec.Hosts), func(h manifest.Host) bool { return slices.Contains(out, h.NodeName()) })
 	s.Cluster, s.Spec = &rest, &rest.Spec
+}
+
+// isDown reports whether a finding is that of a host which does not answer at all.
+func isDown(f preflight.Finding) bool {
+	return slices.Contains([]host.Failure{host.Unreachable, host.Refused, host.TimedOut}, host.Failure(f.Check))
 }

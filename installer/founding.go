@@ -20,7 +20,7 @@ func founding(s *site.Site, o InstallOptions, all steps) steps {
 		all = slices.Delete(all, i, i+1)
 		return taken
 	}
-	if s.Registry.Kind == site.Embedded && len(s.Registry.Hosts) == 1 { // It needs no package, and no other host.
+	if s.Registry.Kind == site.Embedded && len(s.Registry.Hosts) == 1 && s.Spec.Registry.S3 == nil { // It needs no package, and no other host.
 		seeding := steps{take("registry"), take("push")}
 		seeding[0].Beside, seeding[1].Beside = "kubernetes", "kubernetes"
 		all = slices.Insert(all, at("packages"), seeding...)

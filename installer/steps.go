@@ -15,7 +15,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/nodes"
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
 	"kkbundle.dev/kkbundle/installer/internal/packages"
-	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/security"
 	"kkbundle.dev/kkbundle/installer/internal/settings"
@@ -23,7 +22,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/teardown"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
-	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -36,7 +34,7 @@ type (
 // installSteps is the whole install. Each host takes its steps in this order, and waits for other hosts only where a step says so.
 func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) {
 	s := r.site
-	seeding, err := r.registry(ctx, o.SkipPush)
+	seeding, filling, err := r.registry(ctx, o.SkipPush)
 	if err != nil {
 		return nil, err
 	}
@@ -93,49 +91,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 			site.Sequence(inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), inside.Forget)),
 		s.Step(step{Name: "post-install", Needs: names{"addons"}}, s.Hosts,
 			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
-	})), nil
-}
-
-// registry returns the steps that run the registry, where that is kkbundle's to do, and seed it.
-func (r *run) registry(ctx context.Context, skipPush bool) (steps, error) {
-	s := r.site
-	own, err := harbor.Load(ctx, s, r.log.Hide)
-	if err != nil {
-		return nil, err
-	}
-	service, err := registrysvc.Load(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	r.log.Hide(s.Registry.Destination.Password)
-	return steps{
-		s.Step(step{Name: "registry"}, only(s.Registry.Kind == site.Embedded, s.Registry.Hosts), site.Converge(service.Embedded)),
-		s.Step(step{Name: "harbor-runtime"}, harbor.Hosts(s), own.Runtime),
-		s.Step(step{Name: "harbor"}, harbor.Hosts(s), own.Observe(service)),
-		s.Step(step{Name: "push"}, only(!skipPush, registrysvc.Seeders(s)), service.Seed),
-	}, nil
-}
-
-func registrySteps(ctx context.Context, r *run) (steps, error) {
-	s := r.site
-	seeding, err := r.registry(ctx, false)
-	return slices.Concat(r.claim(), steps{
-		s.Step(step{Name: "packages"}, harbor.Hosts(s), packages.Observe(s)), // Docker needs iptables.
-		s.Step(step{Name: "os"}, s.Hosts, osconfig.Hosts(s)),
-		s.Step(step{Name: "security"}, s.Registry.Hosts, security.Registry(s)),
-	}, seeding, steps{
-		s.Step(step{Name: "trust", Needs: names{"registry", "harbor"}}, s.Hosts, runtimes.Trust(s)),
-	}), err
-}
-
-func pushSteps(ctx context.Context, r *run) (steps, error) {
-	for _, h := range r.site.Registry.Hosts {
-		if !h.Facts.State.Owns(registrysvc.CAFile) {
-			return nil, fault.Unmet.Errorf("%s has no registry yet: 'kkbundle init registry' installs one and pushes the images", h.Name)
-		}
-	}
-	seeding, err := r.registry(ctx, false)
-	return slices.DeleteFunc(seeding, func(s step) bool { return s.Name != "push" }), err
+	}, filling)), nil
 }
 
 // packageSteps claims no host: packages are never taken back, so there is nothing to record.

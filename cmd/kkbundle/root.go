@@ -84,7 +84,7 @@ func newRootCommand() *cobra.Command {
 		newGroup("cache", "List or prune the downloads that build keeps", newCacheListCommand(), newCachePruneCommand()))
 	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
 	section("On the far side",
-		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(),
+		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(), newRegistryCommand(),
 		newBackupCommand(), newRestoreCommand(), newCertsCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
 		newGroup("delete", "Remove what kkbundle installed", newDeleteNodeCommand(), newDeleteClusterCommand()))
@@ -94,6 +94,6 @@ func newRootCommand() *cobra.Command {
 		newGroup("artifact", "KubeKey's spellings of build and push",
 			newArtifactExportCommand(), newImportCommand(), newGroup("images", "Work on a bundle's images", newPushCommand())),
 		// These run on hosts, and are hidden.
-		newAgentCommand(), newTaskCommand(), newRegistryCommand())
+		newAgentCommand(), newTaskCommand())
 	return root
 }

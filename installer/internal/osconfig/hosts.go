@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
@@ -42,7 +43,7 @@ func HostsBlock(s *site.Site, h *site.Host) string {
 		}
 	}
 	if names := s.Registry.DNSNames(); len(names) > 0 {
-		for _, server := range s.Registry.Hosts {
+		for _, server := range inDiallingOrder(s.Registry.Hosts, h) {
 			fmt.Fprintf(&b, "%s %s\n", server.IP(), strings.Join(names, " "))
 		}
 	}
@@ -56,6 +57,19 @@ func HostsBlock(s *site.Site, h *site.Host) string {
 		}
 	}
 	return b.String()
+}
+
+// dialShares is how many lines the registry's copies get. The runtimes share 30 seconds equally among a name's
+// addresses, and Docker gives up after 15, so two lines alone would leave no time for the second copy if the first is silent.
+const dialShares = 6
+
+// inDiallingOrder lists the registry's copies for a host, with its own first.
+func inDiallingOrder(copies []*site.Host, h *site.Host) []*site.Host {
+	if len(copies) < 2 {
+		return copies
+	}
+	own := max(slices.Index(copies, h), 0)
+	return slices.Repeat(slices.Concat(copies[own:], copies[:own]), max(dialShares/len(copies), 1))
 }
 
 // withBlock puts block between the markers: where they are, or else at the end.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/needs"
@@ -48,7 +49,7 @@ func Of(s *site.Site, h *site.Host) []Port {
 
 // OfRegistry returns those of the registry, if the host runs it.
 func OfRegistry(s *site.Site, h *site.Host) []Port {
-	if !slices.Contains(s.Registry.Hosts, h) {
+	if !slices.Contains(s.Registry.Hosts, h) && !slices.Contains(registrysvc.Leaving(s), h) {
 		return nil
 	}
 	_, port := s.Registry.HostPort()
@@ -65,7 +66,8 @@ func OfRegistry(s *site.Site, h *site.Host) []Port {
 		}
 	}
 	// A registry on a host of its own is there to be pushed to, as with KubeKey.
-	return []Port{{Protocol: "tcp", Number: number, Purpose: "the registry", Unit: "registry.service", From: nodes, Public: h.Spec.HasRole(manifest.RoleRegistry)}}
+	from := append([]manifest.Role{manifest.RoleRegistry}, nodes...)
+	return []Port{{Protocol: "tcp", Number: number, Purpose: "the registry", Unit: registrysvc.Unit, From: from, Public: h.Spec.HasRole(manifest.RoleRegistry)}}
 }
 
 func ofControlPlane(s *site.Site, h *site.Host) []Port {

@@ -65,7 +65,7 @@ func (c *checker) writesOf(h *site.Host, images imageSizes) (writes []write) {
 	if !st.Owns(site.Self) {
 		writes = append(writes, write{dir: site.BinDir, size: ownRoom}, write{dir: string(state.OnHost), size: 1 << 20})
 	}
-	if slices.Contains(c.Registry.Hosts, h) {
+	if slices.Contains(c.Registry.Hosts, h) && c.Spec.Registry.S3 == nil {
 		writes = append(writes, write{dir: c.Spec.Registry.RegistryDataDir, size: images.all, resumes: true})
 		if c.Registry.Kind == site.Harbor && !st.Owns(harbor.Dir) {
 			if file, ok := c.Selection.File(artifact.Harbor, h.Facts.Arch); ok {

@@ -19,8 +19,8 @@ func Holds(h *site.Host) bool {
 	return h.Facts.State.Owns(CAFile) && h.Facts.State.Done[filled] != ""
 }
 
-// runs reports whether the embedded registry has been installed on a host.
-func runs(h *site.Host) bool { return h.Facts.State.Owns(unitFile) }
+// Runs reports whether the embedded registry has been installed on a host.
+func Runs(h *site.Host) bool { return h.Facts.State.Owns(unitFile) }
 
 // Locate puts into the site the hosts on which the registry is recorded to run or, before the first install, is to run.
 func Locate(s *site.Site) {
@@ -39,7 +39,7 @@ func Spread(s *site.Site, was []string) {
 	if s.Registry.Kind != site.Embedded {
 		return
 	}
-	if len(was) > 0 && !slices.ContainsFunc(was, func(name string) bool { return slices.Contains(s.Record.RegistryHosts, name) }) && !slices.ContainsFunc(s.Hosts, runs) {
+	if len(was) > 0 && !slices.ContainsFunc(was, func(name string) bool { return slices.Contains(s.Record.RegistryHosts, name) }) && !slices.ContainsFunc(s.Hosts, Runs) {
 		s.Notef("no host that held the registry is in the file: it starts anew, with a new CA and this bundle's images alone")
 	}
 	for _, h := range s.With(manifest.RoleRegistry) {
@@ -69,7 +69,7 @@ func choose(s *site.Site) (names []string) {
 		if i := slices.Index(s.Record.RegistryHosts, name); i >= 0 {
 			return i
 		}
-		if h := s.Host(name); h != nil && runs(h) {
+		if h := s.Host(name); h != nil && Runs(h) {
 			return maxCopies
 		}
 		return maxCopies + 1

@@ -10,20 +10,23 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/registry"
 )
 
-// Seeders returns the hosts through which images are pushed: each that runs the
-// registry or, for the site's own, one that must be able to reach it anyway.
+// Seeders returns the hosts through which images are pushed: the embedded registry's first copy, each
+// that runs Harbor or, for the site's own registry, one that must be able to reach it anyway.
 func Seeders(s *site.Site) []*site.Host {
-	if s.Registry.Kind == site.Existing {
+	switch s.Registry.Kind {
+	case site.Existing:
 		return []*site.Host{s.Lead}
+	case site.Embedded:
+		return s.Registry.Hosts[:min(1, len(s.Registry.Hosts))]
+	default:
+		return s.Registry.Hosts
 	}
-	return s.Registry.Hosts
 }
 
-// Through returns the registry as it is reached through one of the Seeders.
+// Through returns the registry as it is reached through one of the Seeders, or the copy on a host.
 // The operator's machine need not resolve or reach it.
 func Through(s *site.Site, h *site.Host) registry.Destination {
 	d := s.Registry.Destination
@@ -56,21 +59,38 @@ func (r *Service) Seed(ctx context.Context, h *site.Host) (engine.Work, error) {
 			missing = append(missing, image.Reference)
 		}
 	}
-	if len(missing) == 0 {
+	record := func(ctx context.Context) error {
+		if r.Registry.Kind == site.Existing {
+			return nil
+		}
+		return recordFilled(ctx, h, true)
+	}
+	if len(missing) == 0 && !Holds(h) && r.Registry.Kind != site.Existing && len(r.sources(ctx, h)) == 0 {
+		return engine.Do("record this copy of the registry", record), nil
+	} else if len(missing) == 0 {
 		return nil, nil
 	}
 	// What a delta left to its base, a registry that has been seeded before may have. Pushing checks that.
-	sends, err := r.entries(missing, running || h.Facts.State.Owns(CAFile))
+	sends, err := r.entries(missing, running || h.Facts.State.Owns(CAFile) || r.place != "")
 	if err != nil {
 		return nil, err
 	}
 	what := fmt.Sprintf("push %d of the bundle's %d images to %s", len(missing), len(r.Bundle.Index().Images), destination.Registry)
 	return engine.Do(what, func(ctx context.Context) error {
-		_, err := registry.Push(ctx, r.Bundle, destination, registry.PushOptions{Only: missing, PublicProjects: r.Registry.Kind == site.Harbor})
-		if err == nil && r.Registry.Kind != site.Existing {
-			return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{filled: "yes"}})
+		var err error
+		// What a peer has need not cross the operator's link. Only a new copy cannot do without it.
+		if sources := r.sources(ctx, h); len(sources) > 0 {
+			if _, err = registry.CatchUp(ctx, destination, r.addresses(sources), false); Holds(h) {
+				err = nil
+			}
 		}
-		if r.Registry.Kind == site.Embedded {
+		if err == nil {
+			_, err = registry.Push(ctx, r.Bundle, destination, registry.PushOptions{Only: missing, PublicProjects: r.Registry.Kind == site.Harbor})
+		}
+		switch {
+		case err == nil:
+			return record(ctx)
+		case r.Registry.Kind == site.Embedded:
 			return converge.ExplainUnit(ctx, h.Conn, Unit, err)
 		}
 		return err

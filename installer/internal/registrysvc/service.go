@@ -5,15 +5,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	_ "embed"
-	"net"
+	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/state"
-	"kkbundle.dev/kkbundle/registry"
 )
 
 // The registry's files on its hosts.
@@ -24,16 +21,16 @@ const (
 	caKeyFile      = CertDir + "/ca-key.pem"
 	unitFile       = site.UnitDir + "/" + Unit
 	configFile     = "/etc/kubekey/registry/config.yaml"
+	peersFile      = "/etc/kubekey/registry/peers.json"
 	credentialFile = "/etc/kubekey/registry/credential" //nolint:gosec // A path, not a secret.
 )
-
-//go:embed registry.service
-var unitText []byte
 
 // Service is a registry that kkbundle runs.
 type Service struct {
 	*site.Site
 	ca *pki.CA
+	// place describes where the copies that run keep their data.
+	place string
 }
 
 // Load reads the registry's CA and its credential from its hosts, or makes them
@@ -44,10 +41,13 @@ func Load(ctx context.Context, s *site.Site) (*Service, error) {
 		return service, nil
 	}
 	var user, password string
-	for _, h := range s.Registry.Hosts {
-		files, err := converge.Read(ctx, h.Conn, CAFile, caKeyFile, credentialFile)
+	for _, h := range slices.Concat(s.Registry.Hosts, Leaving(s)) {
+		files, err := converge.Read(ctx, h.Conn, CAFile, caKeyFile, credentialFile, configFile)
 		if err != nil {
 			return nil, err
+		}
+		if config, ok := parseConfig(files[configFile]); ok && Holds(h) {
+			service.place = placeOf(config)
 		}
 		if service.ca == nil && h.Facts.State.Owns(CAFile) && h.Facts.State.Owns(caKeyFile) {
 			service.ca, _ = pki.LoadCA(pki.Pair{Cert: files[CAFile], Key: files[caKeyFile]}) // Half of one is of no use: a new one replaces it.
@@ -99,24 +99,5 @@ func (r *Service) Secrets(ctx context.Context, h *site.Host, restart ...string) 
 		{Path: keyFile, Content: pair.Key, Mode: 0o600, Restart: restart},
 		{Path: certFile, Content: pair.Cert, Restart: restart},
 		{Path: credentialFile, Content: []byte(d.Username + ":" + d.Password + "\n"), Mode: 0o600},
-	}, err
-}
-
-// Embedded describes the embedded registry on one of its hosts.
-func (r *Service) Embedded(ctx context.Context, h *site.Host) (converge.Set, error) {
-	files, err := r.Secrets(ctx, h, Unit)
-	_, port := r.Registry.HostPort()
-	config := registry.ServiceConfig{
-		Listen: net.JoinHostPort("", port), DataDir: r.Spec.Registry.RegistryDataDir,
-		PushUser: r.Registry.Destination.Username, PushPasswordSHA256: registry.HashPassword(r.Registry.Destination.Password),
-	}
-	config.CertFile, config.KeyFile = CertFiles(r.Site)
-	return converge.Set{
-		Part: state.PartRegistry,
-		Dirs: []converge.Dir{{Path: config.DataDir, Only: []string{"docker"}, Precious: true}},
-		Files: append(files,
-			converge.File{Path: configFile, Content: site.JSON(config), Mode: 0o600, Restart: []string{Unit}},
-			converge.File{Path: unitFile, Content: unitText, Restart: []string{Unit}}),
-		Units: []converge.Unit{{Name: Unit}},
 	}, err
 }

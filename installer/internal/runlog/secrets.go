@@ -20,6 +20,9 @@ func secretsOf(c *manifest.Cluster) (secrets []string) {
 	for _, auth := range c.Spec.Registry.Auths {
 		secrets = append(secrets, auth.Password)
 	}
+	if s3 := c.Spec.Registry.S3; s3 != nil {
+		secrets = append(secrets, s3.AccessKey, s3.SecretKey)
+	}
 	// A file that cannot be read or parsed reaches no host, and the step that needs it says so.
 	document := func(text []byte) {
 		var tree any

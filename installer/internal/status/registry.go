@@ -32,11 +32,17 @@ func registries(ctx context.Context, s *site.Site) []Registry {
 		names = site.Names(append(s.Nodes(), s.Hosts...))[:1]
 	}
 	return each(ctx, names, func(ctx context.Context, name string) Registry {
-		err := errUnreached
-		if h := s.Host(name); h != nil {
+		behind, err := false, errUnreached
+		if h := s.Host(name); h != nil && s.Registry.Kind == site.Embedded {
+			behind, err = registrysvc.Behind(ctx, s, h)
+		} else if h != nil {
 			err = registry.Probe(ctx, registrysvc.Through(s, h))
 		}
-		return Registry{Address: s.Registry.Address(), Type: registryTypes[s.Registry.Kind], Host: name, Health: healthOf(err)}
+		r := Registry{Address: s.Registry.Address(), Type: registryTypes[s.Registry.Kind], Host: name, Health: healthOf(err)}
+		if behind {
+			r.worsen(Warning, "it lacks images that another copy has; if that lasts, see journalctl -u "+registrysvc.Unit)
+		}
+		return r
 	})
 }
 

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/installer"
+)
+
+func newRegistryPruneCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove the images that neither a bundle nor any workload uses",
+		Long: `Prune shows, and then removes from every copy of the embedded registry, the images
+that nothing uses. It keeps those of the bundle, of pods and static pods, of the
+templates of Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs and CronJobs,
+and each node's sandbox image. Pulls go on meanwhile, and pushes wait.
+
+An image that only a custom resource names is not seen: name it with --keep.`,
+		Example: `  kkbundle registry prune -a bundle.tar.gz -f cluster.yaml --dry-run`,
+		Args:    cobra.NoArgs,
+	}
+	var keep []string
+	bundle, cluster := addBundleFlags(cmd), addPlanFlags(cmd)
+	cmd.Flags().StringArrayVar(&keep, "keep", nil, "also keep this `IMAGE`, named as a pod would name it; may be repeated")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return cluster.withBundle(cmd, bundle, func(o installer.Options) error {
+			return installer.PruneRegistry(cmd.Context(), installer.PruneOptions{Options: o, Keep: keep})
+		})
+	}
+	return cmd
+}

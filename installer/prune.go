@@ -1,0 +1,63 @@
+package installer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/progress"
+	"kkbundle.dev/kkbundle/registry"
+)
+
+// PruneOptions are what PruneRegistry takes besides.
+type PruneOptions struct {
+	Options
+	// Keep has references of images to keep although nothing uses them.
+	Keep []string
+}
+
+// PruneRegistry removes from every copy of the embedded registry the images that neither the bundle nor any workload uses.
+func PruneRegistry(ctx context.Context, o PruneOptions) error {
+	for _, reference := range o.Keep {
+		if _, err := imageref.Parse(reference); err != nil {
+			return fault.Invalid.Errorf("--keep: %w", err)
+		}
+	}
+	if o.Cluster != nil && !registry.IsEmbedded(o.Cluster) {
+		return fault.Invalid.Errorf("only the embedded registry can be pruned, and %s names another: use that registry's own tools", o.Cluster.Path())
+	}
+	r, err := attach(ctx, o.Options, "registry prune")
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	s := r.site
+	copies := s.Record.RegistryHosts
+	if s.Lead != nil && s.Lead.Joined() { // A copy that is merely missing from the file counts too.
+		copies = slices.Concat(copies, s.Lead.Facts.State.Cluster.RegistryHosts)
+	}
+	for _, name := range copies {
+		if h := s.Host(name); h == nil || !registrysvc.Runs(h) {
+			return fault.Unmet.Errorf("the copy of the registry on %s is out of reach, and would bring the images back: repair that host, or delete it from the cluster%s", name, r.listFound())
+		}
+	}
+	if s.Record.Unfinished != nil {
+		return fault.Unmet.Errorf("an upgrade is under way, and may need images that nothing uses yet: finish it first")
+	}
+	pruning := &registrysvc.Pruning{Keep: o.Keep}
+	if pruning.Service, err = registrysvc.Load(ctx, s); err != nil {
+		return err
+	}
+	r.log.Hide(s.Registry.Destination.Password)
+	err = r.execute(ctx, func() (steps, error) {
+		return steps{s.Step(step{Name: "prune"}, []*site.Host{s.Registry.Hosts[0]}, pruning.Observe)}, nil
+	})
+	if err == nil && pruning.Freed > 0 {
+		fmt.Fprintf(r.out, "the registry is smaller by %s\n", progress.Size(pruning.Freed))
+	}
+	return err
+}
