@@ -8,9 +8,9 @@ import (
 
 // founding arranges an install's steps so that kubeadm init, which all else waits for, starts early. The hosts that
 // it needs take their programs and images first, and have the registry's host to themselves. The others take theirs
-// while the control plane starts. With a host that has joined, or no init to come, the steps stay as they are.
-func founding(s *site.Site, o InstallOptions, all steps) steps {
-	if o.PrepareOnly || slices.ContainsFunc(s.Hosts, (*site.Host).Joined) {
+// while the control plane starts. Once a host has joined, the steps stay as they are.
+func founding(s *site.Site, all steps) steps {
+	if slices.ContainsFunc(s.Hosts, (*site.Host).Joined) {
 		return all
 	}
 	at := func(name string) int { return slices.IndexFunc(all, func(s step) bool { return s.Name == name }) }

@@ -77,7 +77,13 @@ func Install(ctx context.Context, o InstallOptions) error {
 	if o.PrepareOnly {
 		return r.prepare(ctx, o)
 	}
-	return r.install(ctx, o, func() (steps, error) { return installSteps(ctx, r, o) })
+	return r.install(ctx, o, func() (steps, error) {
+		all, err := installSteps(ctx, r, o)
+		if err != nil {
+			return nil, err
+		}
+		return founding(r.site, all), nil
+	})
 }
 
 // install executes steps that end in a whole cluster, and hands that to the operator.

@@ -55,7 +55,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !h.Joined() })
 		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
 	)
-	return founding(s, o, slices.Concat(r.claim(), steps{
+	return slices.Concat(r.claim(), steps{
 		s.Step(step{Name: "pre-install"}, s.Hosts, hooks.Observe(s, "preInstall", s.Spec.System.PreInstall)),
 		s.Step(step{Name: "packages"}, s.Hosts, packages.Observe(s)),
 		s.Step(step{Name: "os"}, s.Hosts, osconfig.Observe(s)),
@@ -91,7 +91,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 			site.Sequence(inside.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), inside.Forget)),
 		s.Step(step{Name: "post-install", Needs: names{"addons"}}, s.Hosts,
 			hooks.Observe(s, "postInstall", s.Spec.System.PostInstall)),
-	}, filling)), nil
+	}, filling), nil
 }
 
 // packageSteps claims no host: packages are never taken back, so there is nothing to record.
