@@ -12,7 +12,7 @@ NATIVE = bin/kkbundle$(shell go env GOEXE)
 # The scenarios run one at a time against the program that `native` has just built.
 E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
 
-.PHONY: build native test lint portable integration lab e2e e2e-all demo bench dist clean
+.PHONY: build native test lint portable integration conformance lab e2e e2e-all demo bench dist clean
 
 # kkbundle for this machine, and beside it the installers that it puts into bundles.
 build: native
@@ -39,6 +39,12 @@ portable:
 # The packages with tests that need root or heavy programs.
 integration:
 	go test -tags integration -timeout 30m $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)))
+
+# The OCI distribution conformance suite is a module of its own, and stays out of go.mod.
+CONFORMANCE = github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
+conformance:
+	GOBIN='$(CURDIR)/bin/tools' go install $(CONFORMANCE)
+	PATH='$(CURDIR)/bin/tools':"$$PATH" go test -tags integration -count=1 -v -run '^TestConformance' ./registry
 
 # Installs the lab's Debian packages and fills its cache. Needs root, as do the targets below.
 lab:

@@ -2,9 +2,13 @@ package registry
 
 import (
 	"encoding/json"
+	"fmt"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,4 +147,33 @@ func TestADamagedLayerIsNotCopied(t *testing.T) {
 
 func (e *embedded) blobFile(digest string) string {
 	return filepath.Join(e.config.DataDir, "docker/registry/v2/blobs/sha256", digest[7:9], digest[7:], "data")
+}
+
+func TestAnImageWithSHA512DigestsIsCopiedAndKept(t *testing.T) {
+	copies := newCopies(t, 2)
+	send := func(method, path, mediaType, content string) string {
+		id := digest.SHA512.FromString(content)
+		request := must(http.NewRequestWithContext(t.Context(), method, embeddedURL+"/v2/a/b/"+strings.Replace(path, "DIGEST", id.String(), 1), strings.NewReader(content)))
+		request.SetBasicAuth(copies[0].Username, copies[0].Password)
+		request.Header.Set("Content-Type", mediaType)
+		response := must(copies[0].transport.RoundTrip(request))
+		defer response.Body.Close()
+		equal(t, path, response.StatusCode, http.StatusCreated)
+		return fmt.Sprintf(`{"mediaType": %q, "digest": %q, "size": %d}`, mediaType, id, len(content))
+	}
+	config := send(http.MethodPost, "blobs/uploads/?digest=DIGEST", ocispec.MediaTypeImageConfig, "{}")
+	image := `{"schemaVersion": 2, "config": ` + config + `, "layers": []}`
+	child := send(http.MethodPut, "manifests/DIGEST", ocispec.MediaTypeImageManifest, image)
+	send(http.MethodPut, "manifests/1", ocispec.MediaTypeImageIndex, `{"schemaVersion": 2, "manifests": [`+child+`]}`)
+
+	second := copies[1]
+	second.catchUp(t, copies[0])
+	equal(t, "more to take", second.catchUp(t, copies[0]), false)
+	second.age(t)
+	pruner := prunerOf(bundletest.New(t).Open(), &[]string{EmbeddedAddress + "/a/b:1"}, second)
+	equal(t, "freed", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), 0)
+	for kind, content := range map[string]string{"manifests": image, "blobs": "{}"} {
+		url := embeddedURL + "/v2/a/b/" + kind + "/" + digest.SHA512.FromString(content).String()
+		equal(t, kind, ask(t, second.transport, http.MethodGet, url, "Accept", ocispec.MediaTypeImageManifest).body, content)
+	}
 }

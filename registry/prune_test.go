@@ -152,8 +152,13 @@ func TestPruneSparesAPushThatIsUnderWay(t *testing.T) {
 	check(t, remote.WriteLayer(must(name.NewRepository(EmbeddedAddress+"/a/b")), layer, remote.WithTransport(e.transport), e.login()))
 	pruner := prunerOf(bundletest.New(t).Open(), new([]string), e)
 	equal(t, "freed at once", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), 0)
+	e.age(t)
+	equal(t, "freed after two hours", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), must(layer.Size()))
+}
+
+// age makes all that the registry holds two hours old.
+func (e *embedded) age(t *testing.T) {
 	check(t, filepath.WalkDir(e.config.DataDir, func(path string, _ fs.DirEntry, _ error) error {
 		return os.Chtimes(path, time.Time{}, time.Now().Add(-2*time.Hour))
 	}))
-	equal(t, "freed after two hours", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), must(layer.Size()))
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"kkbundle.dev/kkbundle/registry/internal/api"
+	"kkbundle.dev/kkbundle/registry/internal/document"
 )
 
 // Contents lists all that a copy of the embedded registry holds.
@@ -16,6 +17,15 @@ func (c *Client) Contents(ctx context.Context) (contents api.Contents, err error
 		err = json.Unmarshal(data, &contents)
 	}
 	return contents, err
+}
+
+// AnyManifest is Manifest without its checks and limits, for content that a copy of the embedded registry has accepted.
+func (c *Client) AnyManifest(ctx context.Context, repository, digest string) (*document.Document, error) {
+	data, _, err := c.read(ctx, manifestRequest(repository, digest), document.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return document.Decode(data)
 }
 
 // CatchUp has a copy take what it lacks from others.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/opencontainers/go-digest"
 	"io"
 	"maps"
 	"net/http"
@@ -135,9 +136,12 @@ func (c copier) manifest(ctx context.Context, id string) error {
 	if c.store.holds(ctx, route) {
 		return nil
 	}
-	d, err := c.peer.Manifest(ctx, c.repository, id)
+	d, err := c.peer.AnyManifest(ctx, c.repository, id)
 	if err != nil {
 		return err
+	}
+	if expected := digest.Digest(id); expected.Validate() != nil || expected.Algorithm().FromBytes(d.Data) != expected {
+		return fmt.Errorf("%s has other content under that digest", c.peer.Host())
 	}
 	for _, child := range d.Manifests {
 		if err := c.manifest(ctx, string(child.Digest)); err != nil {

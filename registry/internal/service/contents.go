@@ -80,6 +80,10 @@ func (s *store) repositories(ctx context.Context, root string) (map[string]api.R
 			group.Go(func() error {
 				id := rest[2] + ":" + rest[3]
 				m, err := s.summarize(ctx, id)
+				if isAlias(id) { // It is listed as an index of the one manifest that it stands for.
+					m.Children = make([]string, 1)
+					m.Children[0], err = s.link(ctx, api.Route{Repository: name, Kind: api.Manifests, Reference: id})
+				}
 				if isAbsent(err) {
 					return nil
 				}

@@ -116,7 +116,8 @@ func (s *registry) planSweep(ctx context.Context, unwanted map[string][]string) 
 	goes := func(key string, info driver.FileInfo) bool {
 		return !needed[key] && (released[key] || time.Since(info.ModTime()) > pushGrace)
 	}
-	err = s.store.walk(ctx, repositoriesRoot, func(info driver.FileInfo) error {
+	// The walk is in order, so sha256 comes before sha384 and sha512.
+	err = s.store.walk(ctx, repositoriesRoot, func(info driver.FileInfo) (err error) {
 		switch name, rest := splitPath(info.Path()); {
 		case len(rest) == 1 && rest[0] != "_layers":
 			return driver.ErrSkipDir
@@ -124,14 +125,14 @@ func (s *registry) planSweep(ctx context.Context, unwanted map[string][]string) 
 		case goes(name+"@"+rest[1]+":"+rest[2], info):
 			w.links = append(w.links, path.Dir(info.Path()))
 		default:
-			// A blob that was sent under another kind of digest is stored under the one in its link.
-			stored := []byte(rest[1] + ":" + rest[2])
-			if rest[1] != "sha256" {
-				if stored, err = s.store.GetContent(ctx, info.Path()); err != nil {
+			stored := rest[1] + ":" + rest[2]
+			if isAlias(stored) { // It needs the blob that it stands for, and the link to that.
+				if stored, err = s.store.link(ctx, api.Route{Repository: name, Kind: api.Blobs, Reference: stored}); err != nil {
 					return err
 				}
+				w.links = slices.DeleteFunc(w.links, func(dir string) bool { return dir == layerDir(name, stored) })
 			}
-			needed[string(stored)] = true
+			needed[stored] = true
 		}
 		return nil
 	})

@@ -148,6 +148,9 @@ func (s *registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *registry) serveRead(w http.ResponseWriter, r *http.Request, route api.Route) {
 	switch found, ok := s.find(r, route); {
 	case ok:
+		if isAlias(found.Reference) {
+			w.Header().Set(digestHeader, found.Reference)
+		}
 		s.app.ServeHTTP(w, rerouted(r, found.Path(), ""))
 	case s.relay(w, r, route):
 	case s.mirrored(r) == "":

@@ -68,20 +68,29 @@ func isAbsent(err error) bool {
 
 // has reports whether a repository has the manifest or blob that a route names.
 func (s *store) has(ctx context.Context, route api.Route) bool {
+	_, err := s.link(ctx, route)
+	return err == nil
+}
+
+// link returns the digest under which that is stored.
+func (s *store) link(ctx context.Context, route api.Route) (string, error) {
 	dir := revisionDir(route.Repository, route.Reference)
 	if route.Kind == api.Blobs {
 		dir = layerDir(route.Repository, route.Reference)
 	} else if imageref.IsTag(route.Reference) {
 		dir = tagDir(route.Repository, route.Reference) + "/current"
 	}
-	_, err := s.GetContent(ctx, dir+"/link")
-	return err == nil
+	stored, err := s.GetContent(ctx, dir+"/link")
+	return string(stored), err
 }
 
 // holds is has for a digest, whose content must be there too.
 func (s *store) holds(ctx context.Context, route api.Route) bool {
-	_, err := s.Stat(ctx, blobDir(route.Reference)+"/data")
-	return err == nil && s.has(ctx, route)
+	stored, err := s.link(ctx, route)
+	if err == nil {
+		_, err = s.Stat(ctx, blobDir(stored)+"/data")
+	}
+	return err == nil
 }
 
 // tag returns where a tag points, which is nowhere if it does not exist.

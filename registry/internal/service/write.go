@@ -71,7 +71,14 @@ func (s *registry) hasPeers() bool {
 }
 
 // write has distribution carry out a request, and clears up after it.
-func (s *registry) write(r *http.Request, route api.Route) (a *answer) {
+func (s *registry) write(r *http.Request, route api.Route) *answer {
+	if alias := aliasIn(r, route); alias != "" {
+		return s.writeAlias(r, route, alias)
+	}
+	return s.writeCanonical(r, route)
+}
+
+func (s *registry) writeCanonical(r *http.Request, route api.Route) (a *answer) {
 	if digest := r.URL.Query().Get("digest"); r.Method == http.MethodPost && route.Kind == api.Uploads && digest != "" {
 		a, route = s.uploadAtOnce(r, route, digest)
 	} else {
@@ -106,7 +113,7 @@ func (s *registry) writeManifest(r *http.Request, route api.Route) *answer {
 			return failure(err)
 		}
 	}
-	a := s.ask(r)
+	a := s.write(r, route)
 	if a.status != http.StatusCreated {
 		return a
 	}
@@ -115,7 +122,7 @@ func (s *registry) writeManifest(r *http.Request, route api.Route) *answer {
 	}
 	if tagged {
 		// A clock that is behind another copy's must not make this push look like the older one.
-		tag := api.Tag{Digest: a.header.Get("Docker-Content-Digest"), Version: max(time.Now().UnixMicro(), old.Version+1)}
+		tag := api.Tag{Digest: a.header.Get(digestHeader), Version: max(time.Now().UnixMicro(), old.Version+1)}
 		if err := s.store.noteVersion(context.WithoutCancel(ctx), route.Repository, route.Reference, tag); err != nil {
 			return failure(err)
 		}
