@@ -140,7 +140,7 @@ func wantChanged(t *testing.T, s *scenario) {
 	contains(t, "containerd", worker.Run("cat", "/etc/containerd/config.toml").Must(t), "puller")
 	worker.Run("test", "-e", "/etc/containerd/certs.d/old.test/hosts.toml").Want(t, 1)
 	s.cluster.Kubectl("get", "configmap", "early", "late").Must(t)
-	s.cluster.Kubectl("exec", "deployment/polled", "--", "nslookup", "-type=a", "pods.lab.test.").Want(t, 0, "10.77.0.201")
+	s.cluster.Kubectl("exec", "deployment/polled", "--", "busybox", "nslookup", "-type=a", "pods.lab.test.").Want(t, 0, "10.77.0.201")
 }
 
 // TestChangeOnDocker changes and removes settings on the oldest kind of cluster.

@@ -40,8 +40,12 @@ func (d *Deployer) Rebalance(ctx context.Context, h *site.Host) (engine.Work, er
 		return nil, err
 	}
 	work, err := converge.Observe(ctx, h.Conn, set)
-	if err != nil || len(work) == 0 || len(running) == 0 || len(set.Files) == 0 {
+	if err != nil || len(work) == 0 || len(set.Files) == 0 || !h.Joined() {
 		return work, err
+	}
+	if len(running) == 0 { // The node may have no other way to the API once a control plane restarts.
+		work.Add("wait for "+pod.Name, pod.Restart)
+		return work, nil
 	}
 	var whats []string
 	for _, change := range work {

@@ -99,14 +99,10 @@ func (s *Settings) Node(ctx context.Context, h *site.Host) (work engine.Work, _ 
 	if work = append(cutOff, work...); slices.ContainsFunc(work, func(c engine.Change) bool { return c.InTurn }) {
 		work = append(work, guard.Work()...)
 	}
-	if !h.IsControlPlane() {
-		return work, nil
-	}
-	last, err := s.configFile(ctx, h)
-	return append(work, last...), err
+	return work, nil
 }
 
-// configFile observes a control plane's copy of kubeadm's configuration. It comes last, so that it never holds a setting that failed.
+// configFile observes a control plane's copy of kubeadm's configuration. It comes after all else, so that it never holds a setting that failed.
 func (s *Settings) configFile(ctx context.Context, h *site.Host) (engine.Work, error) {
 	have, err := converge.Read(ctx, h.Conn, kubeadm.ConfigPath)
 	if err != nil || have[kubeadm.ConfigPath] == nil {

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"slices"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 )
 
 // Shared observes the settings that lie in the cluster: those from which kubeadm joins and upgrades nodes, and kube-proxy's.
+// The control planes' copies of the former follow.
 func (s *Settings) Shared(ctx context.Context, _ *site.Host) (work engine.Work, _ error) {
 	if !s.Up() {
 		return nil, nil
@@ -40,6 +42,15 @@ func (s *Settings) Shared(ctx context.Context, _ *site.Host) (work engine.Work, 
 			return nil, err
 		}
 		work = append(work, own...)
+	}
+	for _, h := range slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return !h.Joined() }) {
+		own, err := s.configFile(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		for _, change := range own {
+			work = append(work, engine.Do(change.What+" on "+h.Name, change.Apply).InTurn()...)
+		}
 	}
 	return work, nil
 }

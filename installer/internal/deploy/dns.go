@@ -1,0 +1,48 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
+)
+
+const rollLimit = 2 * time.Minute
+
+// guardDNS makes the work on a CoreDNS that is ready wait for its new pods, and put the old Corefile back if they
+// do not start. The last old pod would otherwise hide the fault until it restarts.
+func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engine.Work, applied record) engine.Work {
+	if len(work) == 0 || applied.of(w.Name) == "" || len(d.awaiting(ctx, w, false)) > 0 {
+		return work
+	}
+	w.Patience = rollLimit
+	path := kubeapi.SystemPath("configmaps", "coredns")
+	return engine.Do("apply "+w.Name+", and restart its pods one by one", func(ctx context.Context) error {
+		var old kubeapi.ConfigMap
+		if err := d.api().Get(ctx, path, &old); err != nil && !errors.Is(err, kubeapi.ErrNotFound) {
+			return err
+		}
+		if err := work.Apply(ctx); err != nil {
+			return err
+		}
+		cause := d.awaiting(ctx, w, true).Apply(ctx)
+		if cause == nil || ctx.Err() != nil || old.Data == nil {
+			return cause
+		}
+		err := errors.Join(d.writeRecord(ctx, w.Name, applied.of(w.Name)), d.api().Patch(ctx, path, kubeapi.ConfigMap{Data: old.Data}))
+		if err == nil {
+			_, err = d.api().Kubectl(ctx, nil, "--namespace", w.Restart[0].Namespace, "rollout", "restart", w.Restart[0].String())
+		}
+		if err == nil {
+			err = d.awaiting(ctx, w, true).Apply(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; nor did it come back with its old settings: %w", cause, err)
+		}
+		return &engine.Explained{Cause: fmt.Errorf("%w; its old settings are back", cause), Fix: "correct dns.coredns in the Cluster file, then run the same command again"}
+	}).InTurn()
+}
