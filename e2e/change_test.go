@@ -149,7 +149,7 @@ func TestChangeOnDocker(t *testing.T) {
 	s := newScenario(t, "", 1, version)
 	h := s.Hosts[0]
 	write(t, "cluster.yaml", lab.ClusterFile(h)+`  registry: {insecureRegistries: [old.test]}
-  kubernetes: {apiserverArgs: ["enable-admission-plugins=NodeRestriction,AlwaysPullImages"], kubeletConfiguration: {healthzPort: 10348}}
+  kubernetes: {apiserverArgs: ["enable-admission-plugins=NodeRestriction,AlwaysPullImages"], kubeletConfiguration: {authentication: {webhook: {cacheTTL: 7m}}}}
 `)
 	s.build(t, upstream.Manifest{Kubernetes: version, Runtime: upstream.WithDocker})
 	s.mustInstall(t)
@@ -160,8 +160,16 @@ func TestChangeOnDocker(t *testing.T) {
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 		contains(t, program, commandLine(t, h, program), "EphemeralContainers=true")
 	}
-	contains(t, "the kubelet", s.cluster.Kubectl("get", "--raw", "/api/v1/nodes/node1/proxy/configz").Must(t), `"healthzPort":10248`, `"EphemeralContainers":true`)
+	contains(t, "the kubelet", s.cluster.Kubectl("get", "--raw", "/api/v1/nodes/node1/proxy/configz").Must(t), `"cacheTTL":"2m0s"`, `"EphemeralContainers":true`)
 	contains(t, "kubelet-config", s.systemMap(t, "kubelet-config-1.21"), "EphemeralContainers")
 	contains(t, "kube-proxy", s.systemMap(t, "kube-proxy"), "masqueradeAll: true")
 	lacks(t, "Docker", h.Run("docker", "info").Must(t), "old.test")
+
+	corefile := s.systemMap(t, "coredns")
+	write(t, "bad.yaml", read(t, "cluster.yaml")+"  dns: {coredns: {additionalConfigs: nosuchplugin}}\n")
+	result := s.Kkbundle("install", "-a", s.bundle, "-f", "bad.yaml", "-y")
+	result.Want(t, 1)
+	contains(t, "the failure", unwrapped(result), "its old settings are back", "Unknown directive")
+	equal(t, "the Corefile", s.systemMap(t, "coredns"), corefile)
+	s.install("--dry-run").Want(t, 0, nothingToDo)
 }

@@ -50,11 +50,7 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 		add(site.KubeDir+"/"+name+".conf", "kubeconfig "+name)
 	}
 	for _, pod := range c.staticPods(h) {
-		phase := "control-plane " + strings.TrimPrefix(pod, "kube-")
-		if pod == "etcd" {
-			phase = "etcd local"
-		}
-		add(site.StaticPods+"/"+pod+".yaml", phase)
+		add(site.StaticPods+"/"+pod+".yaml", strings.Join(manifestPhase(pod), " "))
 	}
 	lacking, err := converge.Lacking(ctx, h.Conn, paths...)
 	for _, file := range lacking {

@@ -134,7 +134,9 @@ func (d *Deployer) workload(ctx context.Context, h *site.Host, w workloads.Workl
 	case w.Chart != nil:
 		work, err = d.chart(ctx, h, w, applied)
 	case w.YAML != nil:
-		work, err = d.yaml(ctx, h, w, applied)
+		if work, err = d.yaml(ctx, h, w, applied); w.Phase == workloads.PhaseDNS {
+			work = d.guardDNS(ctx, w, work, applied)
+		}
 	}
 	if wait {
 		work = append(work, d.awaiting(ctx, w, len(work) > 0)...)

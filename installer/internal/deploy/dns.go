@@ -8,6 +8,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
 )
 
@@ -29,7 +30,7 @@ func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engi
 		if err := work.Apply(ctx); err != nil {
 			return err
 		}
-		cause := d.awaiting(ctx, w, true).Apply(ctx)
+		cause := d.awaitDNS(ctx, w)
 		if cause == nil || ctx.Err() != nil || old.Data == nil {
 			return cause
 		}
@@ -43,6 +44,32 @@ func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engi
 		if err != nil {
 			return fmt.Errorf("%w; nor did it come back with its old settings: %w", cause, err)
 		}
-		return &engine.Explained{Cause: fmt.Errorf("%w; its old settings are back", cause), Fix: "correct dns.coredns in the Cluster file, then run the same command again"}
+		var log []string
+		if explained, ok := errors.AsType[*engine.Explained](cause); ok {
+			log = explained.Log
+		}
+		return &engine.Explained{Cause: fmt.Errorf("%w; its old settings are back", cause), Log: log, Fix: "correct dns.coredns in the Cluster file, then run the same command again"}
 	}).InTurn()
+}
+
+// awaitDNS waits for CoreDNS to have rolled, and gives up on a pod that keeps exiting.
+func (d *Deployer) awaitDNS(ctx context.Context, w workloads.Workload) error {
+	return engine.Until(ctx, rollLimit, time.Second, func() error {
+		if len(d.awaiting(ctx, w, false)) == 0 {
+			return nil
+		}
+		var pods kubeapi.List[kubeapi.Pod]
+		if err := d.api().Get(ctx, kubeapi.SystemPath("pods", "")+"?labelSelector=k8s-app%3Dkube-dns", &pods); err != nil {
+			return err
+		}
+		for _, pod := range pods.Items {
+			for _, c := range pod.Status.ContainerStatuses {
+				if h := d.Host(pod.Spec.NodeName); h != nil && pod.Metadata.DeletionTimestamp == nil && c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff" {
+					log := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(d.Site)}.Log(ctx, c.Name)
+					return engine.Lasting(engine.Explain(errors.New("CoreDNS exits as soon as it starts"), log, ""))
+				}
+			}
+		}
+		return errors.New("CoreDNS's new pods are not ready")
+	})
 }

@@ -1,13 +1,10 @@
 package settings
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"net"
 	"os"
 	"slices"
 	"time"
@@ -20,9 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
-	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/needs"
-	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
 )
 
 const (
@@ -105,74 +100,10 @@ func (s *Settings) kubeletPart(ctx context.Context, h *site.Host, recorded *stat
 			if err := converge.Apply(ctx, h.Conn, f.set(0o644, control.KubeletUnit)); err != nil {
 				return err
 			}
-			if err := s.awaitKubelet(ctx, h, f[kubeletConfig], guard.WasHealthy()); err != nil || how == undoing {
-				return converge.ExplainUnit(ctx, h.Conn, control.KubeletUnit, err)
+			if err := s.AwaitKubelet(ctx, h, guard.WasHealthy()); err != nil || how == undoing {
+				return err
 			}
 			return guard.Await(ctx)
 		},
 	}, first, err
-}
-
-// awaitKubelet waits until a kubelet that has just been started stays up, says that it is healthy and, if asked, has reached the API.
-// Its node's Ready says nothing of that: it stays true for most of a minute after a kubelet has gone.
-func (s *Settings) awaitKubelet(ctx context.Context, h *site.Host, config string, reports bool) error {
-	renewed := func() (string, error) {
-		var lease struct{ Spec struct{ RenewTime string } }
-		if !reports {
-			return time.Now().String(), nil
-		}
-		err := s.API().Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+h.Name, &lease)
-		return lease.Spec.RenewTime, err
-	}
-	before, err := renewed()
-	if err != nil {
-		return err
-	}
-	pid, exits, since := 0, 0, time.Now()
-	return engine.Until(ctx, startLimit, 250*time.Millisecond, func() error {
-		units, err := systemd.Show(ctx, h.Conn.Run, control.KubeletUnit)
-		if err != nil {
-			return err
-		}
-		unit := units[control.KubeletUnit]
-		if unit.PID != pid {
-			if pid != 0 {
-				exits++
-			}
-			pid, since = unit.PID, time.Now()
-		}
-		// One that refuses a flag is gone before it is seen.
-		if exits >= 2 || pid == 0 && time.Since(since) > 15*time.Second {
-			return engine.Lasting(errors.New("the kubelet exits as soon as it starts"))
-		}
-		if url := kubeletHealthURL(config); url != "" {
-			if err := control.Probe(ctx, h, url); err != nil {
-				return fmt.Errorf("the kubelet is not healthy: %w", err)
-			}
-		}
-		if now, err := renewed(); err != nil || now == before {
-			return cmp.Or(err, errors.New("the kubelet does not reach the API server"))
-		}
-		if pid == 0 || time.Since(since) < 2*control.Steady {
-			return errors.New("the kubelet does not stay up")
-		}
-		return nil
-	})
-}
-
-// field returns a top-level scalar of a document, or "".
-func field(document, name string) string {
-	if objects, _ := kubeyaml.Parse([]byte(document)); len(objects) > 0 {
-		return objects[0].Get(name).Text()
-	}
-	return ""
-}
-
-// kubeletHealthURL returns "" if the configuration turns the endpoint off.
-func kubeletHealthURL(config string) string {
-	port := cmp.Or(field(config, "healthzPort"), "10248")
-	if port == "0" {
-		return ""
-	}
-	return "http://" + net.JoinHostPort(cmp.Or(field(config, "healthzBindAddress"), "127.0.0.1"), port) + "/healthz"
 }

@@ -16,6 +16,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
 )
 
 const (
@@ -82,9 +83,13 @@ func (s *Settings) restartProxy(ctx context.Context, h *site.Host, config string
 	if err := s.API().Delete(ctx, kubeapi.SystemPath("pods", "")+"?"+query.Encode()); err != nil {
 		return err
 	}
-	address, port, err := net.SplitHostPort(field(config, "healthzBindAddress"))
+	var bound string
+	if objects, _ := kubeyaml.Parse([]byte(config)); len(objects) > 0 {
+		bound = objects[0].Get("healthzBindAddress").Text()
+	}
+	address, port, err := net.SplitHostPort(bound)
 	if err != nil {
-		address, port = field(config, "healthzBindAddress"), "10256"
+		address, port = bound, "10256"
 	}
 	probe := "http://" + net.JoinHostPort(cmp.Or(address, "0.0.0.0"), port) + "/healthz"
 	watch := control.Succession{Old: old, NewPod: true}

@@ -1,10 +1,10 @@
 package settings
 
 import (
-	"slices"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/amend"
 	"kkbundle.dev/kkbundle/installer/internal/engine"

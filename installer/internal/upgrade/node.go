@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/nodes"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
@@ -67,16 +65,10 @@ func (p *hop) isBehind(node kubeapi.Node) error {
 
 // await first waits to hear from the new kubelet: until then the node's status is the old one's.
 func (p *hop) await(ctx context.Context, h *site.Host) error {
-	pids := map[int]bool{}
+	if err := p.kube.AwaitKubelet(ctx, h, true); err != nil {
+		return err
+	}
 	err := engine.Until(ctx, kubeletLimit, 500*time.Millisecond, func() error {
-		units, err := systemd.Show(ctx, h.Conn.Run, control.KubeletUnit)
-		if err != nil {
-			return err
-		}
-		pid := units[control.KubeletUnit].PID
-		if pids[pid] = true; len(pids) > 4 {
-			return engine.Lasting(errors.New("the kubelet exits as soon as it starts"))
-		}
 		var node kubeapi.Node
 		if err := p.API().Get(ctx, kubeapi.NodePath(h.Name), &node); err != nil {
 			return err
@@ -85,11 +77,6 @@ func (p *hop) await(ctx context.Context, h *site.Host) error {
 	})
 	if err != nil {
 		return converge.ExplainUnit(ctx, h.Conn, control.KubeletUnit, err)
-	}
-	// Its pods' states follow a moment after the node's.
-	select {
-	case <-ctx.Done():
-	case <-time.After(control.Steady):
 	}
 	if !h.IsControlPlane() {
 		return health.Await(ctx, p.Site, h)

@@ -1,0 +1,84 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
+)
+
+const kubeletLimit = 3 * time.Minute
+
+// AwaitKubelet waits until a kubelet that has just been started stays up, says that it is healthy and, if asked, has reached the API.
+// Its node's Ready says nothing of that: it stays true for most of a minute after a kubelet has gone.
+func (c *Cluster) AwaitKubelet(ctx context.Context, h *site.Host, reports bool) error {
+	have, err := converge.Read(ctx, h.Conn, kubeletConfig)
+	if err != nil {
+		return err
+	}
+	url := kubeletHealthURL(have[kubeletConfig])
+	renewed := func() (string, error) {
+		var lease struct{ Spec struct{ RenewTime string } }
+		if !reports {
+			return time.Now().String(), nil
+		}
+		err := c.API().Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+h.Name, &lease)
+		return lease.Spec.RenewTime, err
+	}
+	before, err := renewed()
+	if err != nil {
+		return err
+	}
+	pid, exits, since := 0, 0, time.Now()
+	err = engine.Until(ctx, kubeletLimit, 250*time.Millisecond, func() error {
+		units, err := systemd.Show(ctx, h.Conn.Run, KubeletUnit)
+		if err != nil {
+			return err
+		}
+		unit := units[KubeletUnit]
+		if unit.PID != pid {
+			if pid != 0 {
+				exits++
+			}
+			pid, since = unit.PID, time.Now()
+		}
+		// One that refuses a flag is gone before it is seen.
+		if exits >= 2 || pid == 0 && time.Since(since) > 15*time.Second {
+			return engine.Lasting(errors.New("the kubelet exits as soon as it starts"))
+		}
+		if url != "" {
+			if err := Probe(ctx, h, url); err != nil {
+				return fmt.Errorf("the kubelet is not healthy: %w", err)
+			}
+		}
+		if now, err := renewed(); err != nil || now == before {
+			return cmp.Or(err, errors.New("the kubelet does not reach the API server"))
+		}
+		if pid == 0 || time.Since(since) < 2*Steady {
+			return errors.New("the kubelet does not stay up")
+		}
+		return nil
+	})
+	return converge.ExplainUnit(ctx, h.Conn, KubeletUnit, err)
+}
+
+// kubeletHealthURL returns "" if the configuration turns the endpoint off.
+func kubeletHealthURL(config []byte) string {
+	var fields kubeyaml.Node
+	if objects, _ := kubeyaml.Parse(config); len(objects) > 0 {
+		fields = objects[0]
+	}
+	port := cmp.Or(fields.Get("healthzPort").Text(), "10248")
+	if port == "0" {
+		return ""
+	}
+	return "http://" + net.JoinHostPort(cmp.Or(fields.Get("healthzBindAddress").Text(), "127.0.0.1"), port) + "/healthz"
+}
