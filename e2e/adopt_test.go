@@ -92,7 +92,7 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 		lacks(t, "the plan", plan.Output(), "restart ", "run the preInstall", "apply ")
 		noRecord(t)
 		run := s.StartKkbundle(lab.Command{Args: []string{"install", "-a", s.bundle, "-f", "cluster.yaml", "-y"}})
-		check(t, s.Eventually(lab.Patience, func() error { return first.Run("test", "-e", "/var/lib/kkbundle/state.json").Err() }))
+		check(t, run.WaitFor("node2: claim: adopt"))
 		run.Kill()
 		s.mustInstall(t)
 		after := snapshot(t)

@@ -53,17 +53,7 @@ func (s *scenario) deleteNode(name string, flags ...string) lab.Result {
 func (s *scenario) killDeleteNode(t *testing.T, name, change string) {
 	t.Helper()
 	run := s.StartKkbundle(lab.Command{Args: []string{"delete", "node", name, "-f", "cluster.yaml", "-y"}})
-	check(t, s.Eventually(lab.Patience, func() error {
-		select {
-		case <-run.Done():
-			t.Fatalf("it ended before %q:\n%s", change, run.Output())
-		default:
-		}
-		if strings.Count(run.Output(), change) < 2 { // The plan has it too.
-			return fmt.Errorf("it has not come to %q", change)
-		}
-		return nil
-	}))
+	check(t, run.WaitFor(change))
 	run.Kill()
 }
 
@@ -116,7 +106,7 @@ func TestDeleteNode(t *testing.T) {
 		s.deleteNode("node1").Want(t, 2)
 		s.deleteNode("node1", "--dry-run").Want(t, 0, "evict its pods", "from etcd's members", "delete the node node1")
 		equal(t, "cordoned", s.get(t, "{.spec.unschedulable}", "node", "node1"), "")
-		s.killDeleteNode(t, "node1", "stop the control plane")
+		s.killDeleteNode(t, "node1", "node1: retire: stop")
 		s.deleteNode("node1", "-y").Want(t, 0, "take it out of cluster.yaml")
 		p.wantNoFailure(t)
 		wantCleaned(t, first)
@@ -175,7 +165,7 @@ func TestDeleteNodeEtcdService(t *testing.T) {
 
 	require(t, "the first control plane", func(t *testing.T) {
 		first.Run("systemctl", "start", "backup-etcd.service").Must(t)
-		s.killDeleteNode(t, "node1", "from etcd's members")
+		s.killDeleteNode(t, "node1", "etcd-member: remove")
 		s.deleteNode("node1", "-y").Must(t)
 		wantNoCluster(t, first)
 		first.Sh("ls /var/backups/kube_etcd/etcd-*/snapshot.db").Must(t)

@@ -40,6 +40,9 @@ func (r *Removal) Check(ctx context.Context) preflight.Findings {
 	c.registry(ctx)
 	c.endpoint()
 	c.identity(all)
+	if r.node != nil && r.Leaving != nil && r.Leaving.Facts.State.Cluster == nil {
+		r.Notef("%s has no record of this cluster, so nothing is stopped or cleaned there", r.Name)
+	}
 	if ok && r.node != nil {
 		c.room(all)
 		c.volumes(ctx)
