@@ -68,6 +68,8 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 	t.Run("status works before anything is recorded", func(t *testing.T) {
 		check(t, s.Eventually(lab.Patience/5, func() error { return s.Kkbundle("status", "-f", "cluster.yaml").Err() }))
 		s.Kkbundle("status", "-f", "cluster.yaml").Want(t, 0, "v"+adoptedVersion, "node2", kubeKeyRegistry)
+		s.Kkbundle("certs", "check-expiration", "-f", "cluster.yaml").Must(t)
+		s.Kkbundle("certs", "renew", "-f", "cluster.yaml", "--dry-run").Want(t, 0, "member-")
 		noRecord(t)
 	})
 	before := snapshot(t)
@@ -102,6 +104,7 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 		contains(t, "the record", old[1].Run("cat", "/var/lib/kkbundle/state.json").Must(t), `"network": "flannel"`, `"etcdType": "kubekey"`)
 		p.wantNoFailure(t)
 	})
+	t.Run("backup", func(t *testing.T) { s.Kkbundle("backup", "-f", "cluster.yaml").Must(t) })
 	require(t, "a control plane, an etcd member and a worker are added", func(t *testing.T) {
 		const kept = "pidof etcd kubelet containerd"
 		before := first.Sh(kept).Must(t)
