@@ -28,7 +28,7 @@ func (r *run) registry(ctx context.Context, skipPush bool) (seeding, closing ste
 		return nil, nil, err
 	}
 	r.log.Hide(s.Registry.Destination.Password)
-	copies, upgrading := registrysvc.Copies(s), len(s.Route.Hops) > 0
+	copies, upgrading := registrysvc.Copies(s), s.Upgrading()
 	seeding = steps{
 		s.Step(step{Name: "registry"}, copies, service.Embedded(upgrading)),
 		s.Step(step{Name: "harbor-runtime"}, harbor.Hosts(s), own.Runtime),
