@@ -48,7 +48,7 @@ func TestGrow(t *testing.T) {
 		check(t, err)
 		result = s.Kkbundle("add", "nodes", "-a", other, "-f", "cluster.yaml", "-y")
 		result.Want(t, 4)
-		contains(t, "the checks", unwrapped(result), "the bundle lacks", "v"+upstream.Kubernetes)
+		contains(t, "the checks", unwrapped(result), "the bundle lacks kubelet v"+upstream.Kubernetes)
 	})
 
 	require(t, "new hosts join, with a kill on the way", func(t *testing.T) {

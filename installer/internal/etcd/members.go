@@ -104,11 +104,14 @@ func (c *Cluster) awaitHealth(ctx context.Context, h *site.Host) error {
 	exits := 0
 	err := engine.Until(ctx, healthLimit, time.Second, func() error {
 		err := c.ctl(h).Healthy(ctx)
-		if err == nil {
+		units, showErr := systemd.Show(ctx, h.Conn.Run, Unit)
+		if err == nil && !units[Unit].Active() { // The answer may have been the last of the process that is being replaced.
+			return cmp.Or(showErr, errors.New("etcd is still restarting"))
+		} else if err == nil {
 			return nil
 		}
 		// An etcd that keeps exiting will not be cured by waiting.
-		if units, err := systemd.Show(ctx, h.Conn.Run, Unit); err == nil && units[Unit].PID == 0 {
+		if showErr == nil && units[Unit].PID == 0 {
 			if exits++; exits == 3 {
 				return engine.Lasting(errors.New("etcd exits as soon as it starts"))
 			}
