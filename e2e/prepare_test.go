@@ -37,7 +37,7 @@ func TestPrepare(t *testing.T) {
 			t.Errorf("%d bytes were sent, and the bundle has %d", sent, bundle.Size())
 		}
 		for _, h := range s.Hosts[:3] {
-			h.Sh(`test -z "$(ls -A /var/tmp | grep kkbundle)$(ss -Hltn sport = 5444)$(pidof kubelet etcd)"; crictl images | grep kube-proxy`).Must(t)
+			h.Sh(`test -z "$(ls -A /var/tmp | grep kkbundle)$(ss -Hltn sport = :5444)$(pidof kubelet etcd)"; crictl images | grep kube-proxy`).Must(t)
 		}
 		s.install("--prepare-only", "--dry-run").Want(t, 0, nothingToDo)
 	})

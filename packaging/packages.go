@@ -59,7 +59,7 @@ func (r *release) contents(f format, arch string) (files.Contents, error) {
 		members = append(members, member{programDir + "/" + m.name, m.source, m.mode})
 	}
 	contents := files.Contents{
-		{Type: files.TypeSymlink, Source: "../lib/kkbundle/kkbundle", Destination: "/usr/bin/kkbundle"},
+		{Type: files.TypeSymlink, Source: "../lib/kkbundle/kkbundle", Destination: "/usr/bin/kkbundle", FileInfo: &files.ContentFileInfo{Mode: 0o777}},
 		// rpm removes only the folders that a package lists.
 		{Type: files.TypeDir, Destination: programDir},
 		{Type: files.TypeDir, Destination: filepath.ToSlash(filepath.Dir(f.licence))},
