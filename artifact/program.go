@@ -16,9 +16,10 @@ type Program struct {
 }
 
 // DeflateProgram compresses an executable into the folder dir, on all cores. Every offset in a bundle depends
-// on the size of its installers, so these can be made ready before the Plan is known. The caller must defer Close.
+// on the size of its installers, so they are made ready before the Plan is known, and quickly.
+// The caller must defer Close.
 func DeflateProgram(ctx context.Context, dir string, content io.Reader) (*Program, error) {
-	return deflateProgram(ctx, frame.NewCompressor(runtime.GOMAXPROCS(0)), dir, content)
+	return deflateProgram(ctx, frame.NewCompressor(runtime.GOMAXPROCS(0), frame.Quick), dir, content)
 }
 
 func deflateProgram(ctx context.Context, compressor *frame.Compressor, dir string, content io.Reader) (*Program, error) {

@@ -77,7 +77,7 @@ func Create(ctx context.Context, path string, plan Plan, options WriterOptions) 
 	}
 	w := &Writer{
 		path: path, options: options, plan: plan.normalised(),
-		compressor: frame.NewCompressor(runtime.GOMAXPROCS(0)), byPath: map[string]*slot{},
+		compressor: frame.NewCompressor(runtime.GOMAXPROCS(0), frame.Small), byPath: map[string]*slot{},
 	}
 	entries, err := w.plan.entries()
 	if err != nil {
@@ -114,7 +114,7 @@ func (w *Writer) layOut(ctx context.Context, entries []planned) error {
 			w.end = s.End()
 		}
 	}
-	if err := w.out.Fits(w.end); err != nil {
+	if err := w.out.Reserve(w.end); err != nil {
 		return fault.Invalid.Wrap(err)
 	}
 	for _, e := range entries {
@@ -198,7 +198,6 @@ func (w *Writer) fillStored(ctx context.Context, s *slot, content io.Reader) (sl
 	}
 	s.SHA256 = hash
 	w.hasher.written(s.Offset, s.End())
-	w.out.Flush(s.Offset, s.End())
 	w.hasher.keepUp(ctx)
 	return filled, nil
 }
@@ -261,7 +260,6 @@ func (w *Writer) placeDeflated(ctx context.Context, s *slot) error {
 	}
 	s.spool, w.end = nil, s.End()
 	w.hasher.written(s.Offset, w.end)
-	w.out.Flush(s.Offset, w.end)
 	return nil
 }
 

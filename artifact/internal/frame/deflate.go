@@ -17,8 +17,7 @@ import (
 const (
 	// chunkSize is how much content is deflated at once. Chunks share no state, so the output is the same
 	// however many are in work at a time.
-	chunkSize    = 1 << 20
-	deflateLevel = 5
+	chunkSize = 1 << 20
 	// maxChunksInWork bounds memory, at about 3 MB a chunk.
 	maxChunksInWork = 12
 )
@@ -89,12 +88,27 @@ func multiplyCRC(a, b uint32) (product uint32) {
 	return product
 }
 
+// Level is how hard a Compressor tries.
+type Level int
+
+// For a Go program, Quick takes 40% less time than Small and gives 16% more bytes.
+const (
+	Quick Level = 1
+	Small Level = 5
+)
+
 // Compressor deflates any number of entries at once, on a shared set of cores.
-type Compressor struct{ slots chan struct{} }
+type Compressor struct {
+	slots    chan struct{}
+	encoders pool[flate.Writer]
+}
 
 // NewCompressor returns a Compressor that keeps this many cores busy.
-func NewCompressor(cores int) *Compressor {
-	return &Compressor{make(chan struct{}, min(cores+1, maxChunksInWork))}
+func NewCompressor(cores int, level Level) *Compressor {
+	return &Compressor{make(chan struct{}, min(cores+1, maxChunksInWork)), pool[flate.Writer]{create: func() *flate.Writer {
+		w, _ := flate.NewWriter(nil, int(level)) // fails only for an unknown level
+		return w
+	}}}
 }
 
 type chunk struct {
@@ -103,15 +117,9 @@ type chunk struct {
 	done chan struct{}
 }
 
-var (
-	chunks   = pool[chunk]{create: func() *chunk { return &chunk{in: make([]byte, chunkSize), done: make(chan struct{}, 1)} }}
-	encoders = pool[flate.Writer]{create: func() *flate.Writer {
-		w, _ := flate.NewWriter(nil, deflateLevel) // fails only for an unknown level
-		return w
-	}}
-)
+var chunks = pool[chunk]{create: func() *chunk { return &chunk{in: make([]byte, chunkSize), done: make(chan struct{}, 1)} }}
 
-func (c *chunk) deflate(size int) {
+func (c *chunk) deflate(size int, encoders *pool[flate.Writer]) {
 	encoder := encoders.get()
 	c.out.Reset()
 	encoder.Reset(&c.out)
@@ -155,7 +163,7 @@ func (c *Compressor) Compress(ctx context.Context, w io.Writer, content io.Reade
 		e.Size += int64(n)
 		e.Deflate.CRC32 = crc32.Update(e.Deflate.CRC32, crc32.IEEETable, k.in[:n])
 		c.slots <- struct{}{}
-		go k.deflate(n)
+		go k.deflate(n, &c.encoders)
 		inOrder <- k
 	}
 	close(inOrder)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"kkbundle.dev/kkbundle/internal/atomicfile"
 )
@@ -18,7 +19,14 @@ type Writer struct {
 
 	mu    sync.Mutex
 	files []*atomicfile.File
+
+	// unflushed is how much was written since flush last began.
+	unflushed atomic.Int64
+	flushing  sync.Mutex
 }
+
+// flushEvery is small enough to keep the disk busy from the start, so that Commit has little left to wait for.
+const flushEvery = 8 << 20
 
 // Create starts the file at path, or its parts if partSize is not 0.
 func Create(path string, partSize int64) (*Writer, error) {
@@ -46,8 +54,8 @@ func (w *Writer) Name(i int) string {
 	return Name(w.path, i)
 }
 
-// Fits returns an error if this many bytes need too many parts.
-func (w *Writer) Fits(size int64) error {
+// fits returns an error if this many bytes need too many parts.
+func (w *Writer) fits(size int64) error {
 	if (size-1)/w.PartSize() >= Max {
 		return fmt.Errorf("parts of %d bytes would be more than %d: choose a larger size", w.partSize, Max)
 	}
@@ -55,7 +63,7 @@ func (w *Writer) Fits(size int64) error {
 }
 
 func (w *Writer) file(offset int64) (*atomicfile.File, error) {
-	if err := w.Fits(offset + 1); err != nil {
+	if err := w.fits(offset + 1); err != nil {
 		return nil, err
 	}
 	i := int(offset / w.PartSize())
@@ -89,7 +97,36 @@ func (w *Writer) across(p []byte, offset int64, do func(*os.File, []byte, int64)
 
 // WriteAt implements io.WriterAt.
 func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
-	return w.across(p, offset, (*os.File).WriteAt)
+	n, err := w.across(p, offset, (*os.File).WriteAt)
+	if w.unflushed.Add(int64(n)) >= flushEvery && w.flushing.TryLock() {
+		w.unflushed.Store(0)
+		go w.flush()
+	}
+	return n, err
+}
+
+// flush starts moving what was written to the disk, which blocks while that is busy. It releases w.flushing.
+func (w *Writer) flush() {
+	defer w.flushing.Unlock()
+	w.mu.Lock()
+	files := w.files
+	w.mu.Unlock()
+	for _, f := range files {
+		startWriteback(f.File)
+	}
+}
+
+// Reserve says that at least size bytes will be written. Writes at many offsets would otherwise fragment the files.
+func (w *Writer) Reserve(size int64) error {
+	if err := w.fits(size); err != nil {
+		return err
+	}
+	for offset := int64(0); offset < size; offset += w.PartSize() {
+		if f, err := w.file(offset); err == nil { // The write will meet the same error.
+			allocate(f.File, min(size-offset, w.PartSize()))
+		}
+	}
+	return nil
 }
 
 // ReadAt reads back what was written.
@@ -97,26 +134,11 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 	return w.across(p, offset, (*os.File).ReadAt)
 }
 
-// Flush starts moving the bytes from start up to end to the disk, so that Commit has little left to wait for.
-func (w *Writer) Flush(start, end int64) {
-	// Pages at the edges are left out: a neighbour may still write to them.
-	const page = 64 << 10
-	start, end = (start+page-1)/page*page, end/page*page
-	for start < end {
-		f, err := w.file(start)
-		if err != nil {
-			return
-		}
-		at := start % w.PartSize()
-		size := min(end-start, w.PartSize()-at)
-		startWriteback(f.File, at, size)
-		start += size
-	}
-}
-
 // Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
 // first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
 func (w *Writer) Commit() error {
+	w.flushing.Lock()
+	defer w.flushing.Unlock()
 	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
 	for _, f := range w.files {
 		if err := f.Sync(); err != nil {
@@ -153,6 +175,8 @@ func removeAll(stem string) error {
 
 // Discard removes whatever was not committed.
 func (w *Writer) Discard() {
+	w.flushing.Lock()
+	defer w.flushing.Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, f := range w.files {

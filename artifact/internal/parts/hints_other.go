@@ -1,0 +1,9 @@
+//go:build !linux
+
+package parts
+
+import "os"
+
+func allocate(*os.File, int64) {}
+
+func startWriteback(*os.File) {}
