@@ -3,6 +3,8 @@ package artifact
 import (
 	"path"
 	"strings"
+
+	"kkbundle.dev/kkbundle/internal/archname"
 )
 
 // Component says what a file is for.
@@ -60,14 +62,7 @@ var pathPatterns = map[Component]string{
 // as given: containerd, docker, cri-dockerd and registry are spelled without a "v". For components that
 // have no fixed path it returns ""; see RepositoryPath and AddonPath.
 func FilePath(component Component, version, arch string) string {
-	machine := arch
-	switch arch {
-	case "amd64":
-		machine = "x86_64"
-	case "arm64":
-		machine = "aarch64"
-	}
-	return strings.NewReplacer("{v}", version, "{a}", arch, "{m}", machine).Replace(pathPatterns[component])
+	return strings.NewReplacer("{v}", version, "{a}", arch, "{m}", archname.Machine(arch)).Replace(pathPatterns[component])
 }
 
 // RepositoryPath returns where the ISO for an operating system lies in a bundle.

@@ -158,7 +158,7 @@ func (r *run) chooseLead(ctx context.Context) {
 // placeRegistry works out which registry the cluster uses, and where it runs.
 func (r *run) placeRegistry() (err error) {
 	s := r.site
-	if s.Registry.Destination, err = registry.DestinationFor(r.Cluster); err != nil {
+	if s.Registry.Destination, err = registry.DestinationFor(r.Cluster, ""); err != nil {
 		return err
 	}
 	if len(s.Registry.Destination.CA) == 0 {

@@ -16,18 +16,18 @@ import (
 	"kkbundle.dev/kkbundle/manifest/internal/yamlfile"
 )
 
-// InvalidError lists all that is wrong with a file. The loaders return it marked as fault.Invalid.
-type InvalidError struct {
-	Problems []Problem
+// invalidError lists all that is wrong with a file. The loaders return it marked as fault.Invalid.
+type invalidError struct {
+	problems []Problem
 }
 
-func (e *InvalidError) Error() string {
-	if len(e.Problems) == 1 {
-		return e.Problems[0].String()
+func (e *invalidError) Error() string {
+	if len(e.problems) == 1 {
+		return e.problems[0].String()
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s has %d errors:", e.Problems[0].File, len(e.Problems))
-	for _, p := range e.Problems {
+	fmt.Fprintf(&b, "%s has %d errors:", e.problems[0].File, len(e.problems))
+	for _, p := range e.problems {
 		b.WriteString("\n  " + p.String())
 	}
 	return b.String()
@@ -82,7 +82,7 @@ func (m *Manifest) YAML() ([]byte, error) {
 func outcome[T any](l *loader, value *T) (*T, []Problem, error) {
 	warnings := l.problems(&l.Warnings)
 	if l.Errors.Len() > 0 {
-		return nil, warnings, fault.Invalid.Wrap(&InvalidError{l.problems(&l.Errors)})
+		return nil, warnings, fault.Invalid.Wrap(&invalidError{l.problems(&l.Errors)})
 	}
 	return value, warnings, nil
 }

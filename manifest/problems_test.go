@@ -161,6 +161,15 @@ var errorCases = []problemCase{
 	{inManifest("operatingSystems:\n  - {id: a, version: 1}\n  - {id: A, version: 1}"), 5, "line 4 too"},
 	{inManifest("operatingSystems: [{id: a, version: 1, packages: [b], repository: {iso: {url: https://a.example}}}]"), 3, "not both"},
 	{inManifest("files: [a/x.yaml, b/x.yaml]"), 3, "another name"},
+	{withS3("endpoint: https://s3.example/images, bucket: images", ""), 7, "the server alone"},
+	{withS3("endpoint: https://s3.example, bucket: Images", ""), 7, "not a bucket's name"},
+	{withS3("endpoint: https://s3.example, bucket: images, prefix: ../a", ""), 7, "not a path"},
+	{withS3("bucket: images", ""), 7, "endpoint: missing"},
+	{withS3("endpoint: https://s3.example, bucket: images", ", privateRegistry: r.example"), 7, "only the embedded registry"},
+}
+
+func withS3(s3, beside string) string {
+	return withSpec("registry: {s3: {accessKeyEnv: PATH, secretKeyEnv: PATH, " + s3 + "}" + beside + "}")
 }
 
 func TestErrors(t *testing.T) {
@@ -215,6 +224,7 @@ func TestMessagesNeverHoldSecrets(t *testing.T) {
 		withSpec("addons: [{name: a, sources: {chart: {name: a, values: [hunter2]}}}]"),
 		inManifest(`images: ["u:hunter2@r.example/a:1"]`), inManifest(`files: ["ftp://u:hunter2@a.example/x"]`),
 		inManifest(`files: ["ftp://a.example/x?key=hunter2"]`),
+		withS3(`endpoint: "https://u:hunter2@s3.example", bucket: images`, ""), withSpec("registry: {s3: {secretKey: hunter2, secretKeyEnv: hunter2}}"),
 	} {
 		v := validate("f.yaml", []byte(text), ClusterOptions{})
 		if said := fmt.Sprint(v.Errors, v.Warnings); said == "[] []" || strings.Contains(said, "hunter2") {

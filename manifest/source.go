@@ -1,6 +1,10 @@
 package manifest
 
-import "strings"
+import (
+	"strings"
+
+	"kkbundle.dev/kkbundle/internal/archname"
+)
 
 // Location is where one file of a component comes from. An empty field was not given.
 type Location struct {
@@ -19,14 +23,7 @@ func (s Source) IsSet() bool {
 // "etcd") and arch its architecture. It fills in {name}, {arch}, {machine}
 // (x86_64 or aarch64), {version} and {number} (the version without its "v").
 func (s Source) Locate(name, arch string) Location {
-	machine := arch
-	switch arch {
-	case "amd64":
-		machine = "x86_64"
-	case "arm64":
-		machine = "aarch64"
-	}
-	fill := strings.NewReplacer("{name}", name, "{arch}", arch, "{machine}", machine,
+	fill := strings.NewReplacer("{name}", name, "{arch}", arch, "{machine}", archname.Machine(arch),
 		"{version}", s.Version, "{number}", strings.TrimPrefix(s.Version, "v"))
 	return Location{URL: fill.Replace(s.URL), LocalPath: fill.Replace(s.LocalPath), SHA256: s.SHA256.For(name, arch)}
 }

@@ -53,7 +53,7 @@ func TestCopiesShareABucket(t *testing.T) {
 	equal(t, "missing on the other copy", must(Missing(t.Context(), kept, copies[1].Destination)), nil)
 	holdsAll(t, gone, copies[0].Naming, remote.WithTransport(copies[0].transport))
 
-	equal(t, "the catalog", len(must(remote.Catalog(t.Context(), must(name.NewRegistry(EmbeddedAddress)), remote.WithTransport(copies[0].transport)))), 4)
+	equal(t, "the catalog", len(must(remote.Catalog(t.Context(), must(name.NewRegistry(embeddedAddress)), remote.WithTransport(copies[0].transport)))), 4)
 
 	pruner := prunerOf(kept, new([]string), copies...)
 	pruner.Shared = true

@@ -103,7 +103,7 @@ func TestAnyClientsPushReachesTheFollowers(t *testing.T) {
 	first, second := copies[0], copies[1]
 	first.follow(t, second)
 	second.follow(t, first)
-	tag, image := must(name.NewTag(EmbeddedAddress+"/own/image:1")), must(random.Image(1000, 2))
+	tag, image := must(name.NewTag(embeddedAddress+"/own/image:1")), must(random.Image(1000, 2))
 	check(t, remote.Write(tag, image, remote.WithTransport(first.transport), first.login()))
 	// With the login, a copy answers for itself alone.
 	for _, err := remote.Head(tag, remote.WithTransport(second.transport), second.login()); err != nil; {
@@ -170,7 +170,7 @@ func TestAnImageWithSHA512DigestsIsCopiedAndKept(t *testing.T) {
 	second.catchUp(t, copies[0])
 	equal(t, "more to take", second.catchUp(t, copies[0]), false)
 	second.age(t)
-	pruner := prunerOf(bundletest.New(t).Open(), &[]string{EmbeddedAddress + "/a/b:1"}, second)
+	pruner := prunerOf(bundletest.New(t).Open(), &[]string{embeddedAddress + "/a/b:1"}, second)
 	equal(t, "freed", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), 0)
 	for kind, content := range map[string]string{"manifests": image, "blobs": "{}"} {
 		url := embeddedURL + "/v2/a/b/" + kind + "/" + digest.SHA512.FromString(content).String()

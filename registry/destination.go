@@ -32,12 +32,9 @@ type Destination struct {
 	Warnings []string
 }
 
-// DestinationFor returns a Cluster's registry, with what its auths and
-// insecureRegistries say of it. For the embedded registry the caller adds the CA and the login.
-func DestinationFor(c *manifest.Cluster) (Destination, error) { return DestinationAt(c, "") }
-
-// DestinationAt is DestinationFor with another registry in place of the Cluster's, unless that is empty.
-func DestinationAt(c *manifest.Cluster, registry string) (Destination, error) {
+// DestinationFor returns a registry, which is the Cluster's own if the name is empty, with what the Cluster's
+// auths and insecureRegistries say of it. For the embedded registry the caller adds the CA and the login.
+func DestinationFor(c *manifest.Cluster, registry string) (Destination, error) {
 	d := Destination{Naming: NamingFor(c, registry), Embedded: registry == "" && IsEmbedded(c)}
 	auth := sources.AuthFor(c.Spec.Registry.Auths, d.Registry)
 	d.Username, d.Password, d.PlainHTTP, d.SkipTLSVerify = auth.Username, auth.Password, auth.PlainHTTP, auth.SkipTLSVerify || auth.PlainHTTP

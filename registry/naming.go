@@ -11,8 +11,8 @@ import (
 	"kkbundle.dev/kkbundle/registry/internal/sources"
 )
 
-// EmbeddedAddress is the embedded registry's, unless privateRegistry gives another.
-const EmbeddedAddress = "registry.kkbundle.internal:5443"
+// embeddedAddress is the embedded registry's, unless privateRegistry gives another.
+const embeddedAddress = "registry.kkbundle.internal:5443"
 
 // Naming is the rule that gives an image its name in a registry, for pushing and for pulling alike.
 type Naming struct {
@@ -25,11 +25,11 @@ type Naming struct {
 }
 
 // NamingFor returns a Cluster's rule. An empty registry means its
-// privateRegistry, or EmbeddedAddress if it has none.
+// privateRegistry, or the embedded registry if it has none.
 func NamingFor(c *manifest.Cluster, registry string) Naming {
 	settings := c.Spec.Registry
 	return Naming{
-		Registry:          cmp.Or(registry, settings.PrivateRegistry, EmbeddedAddress),
+		Registry:          cmp.Or(registry, settings.PrivateRegistry, embeddedAddress),
 		NamespaceOverride: settings.NamespaceOverride,
 		NamespaceRewrite:  settings.NamespaceRewrite,
 	}

@@ -51,10 +51,10 @@ spec:
 func TestDestinationFor(t *testing.T) {
 	cert := newCertificate(t)
 	of := func(roles, registry string) Destination {
-		return must(DestinationFor(loadCluster(t, cert.dir, roles, registry)))
+		return must(DestinationFor(loadCluster(t, cert.dir, roles, registry), ""))
 	}
 
-	equal(t, "no settings", of("", ""), Destination{Naming: Naming{Registry: EmbeddedAddress}, Embedded: true})
+	equal(t, "no settings", of("", ""), Destination{Naming: Naming{Registry: embeddedAddress}, Embedded: true})
 	equal(t, "a registry role", of(", registry: [a]", "privateRegistry: h.test").Embedded, true)
 	equal(t, "Harbor", of(", registry: [a]", "type: harbor, privateRegistry: h.test").Embedded, false)
 	equal(t, "an insecure registry", of("", "privateRegistry: h.test, insecureRegistries: [h.test]").PlainHTTP, true)
@@ -64,6 +64,6 @@ func TestDestinationFor(t *testing.T) {
 	equal(t, "CA", strings.TrimSpace(string(d.CA)), strings.TrimSpace(string(cert.pem)))
 	equal(t, "warnings for an absent certsPath", len(of("", "privateRegistry: h.test, auths: {h.test: {certsPath: absent}}").Warnings), 1)
 
-	_, err := DestinationFor(loadCluster(t, cert.dir, "", "privateRegistry: h.test, auths: {h.test: {caFile: key.pem}}"))
+	_, err := DestinationFor(loadCluster(t, cert.dir, "", "privateRegistry: h.test, auths: {h.test: {caFile: key.pem}}"), "")
 	fails(t, err, fault.Invalid, "cluster.yaml:7", "no certificate")
 }

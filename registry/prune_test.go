@@ -55,8 +55,8 @@ func TestPruneKeepsWhatIsUsedUnderAnyName(t *testing.T) {
 	withChild, _ := all.Index().Image("quay.io/site/child:1")
 	child := string(must(all.Graph(withChild)).Manifests[0].Digest)
 	used := []string{
-		EmbeddedAddress + "/flat/target:1", "quay.io/site/original:1", "quay.io/site/digest@" + digestOf(all, "quay.io/site/digest:1"), "short",
-		"quay.io/site/child@" + child, EmbeddedAddress + "/flat/both:gone@" + digestOf(all, "quay.io/site/both:1"),
+		embeddedAddress + "/flat/target:1", "quay.io/site/original:1", "quay.io/site/digest@" + digestOf(all, "quay.io/site/digest:1"), "short",
+		"quay.io/site/child@" + child, embeddedAddress + "/flat/both:gone@" + digestOf(all, "quay.io/site/both:1"),
 		"ghcr.io/site/unused:1", "quay.io/site/unused:2", "Not A Reference",
 	}
 	pruner := prunerOf(bundletest.New(t).Image("quay.io/site/bundled:1", both...).Open(), &used, copies...)
@@ -73,7 +73,7 @@ func TestPruneKeepsWhatIsUsedUnderAnyName(t *testing.T) {
 		equal(t, "gone", gone, []string{"quay.io/site/target:2", "quay.io/site/unused:1"})
 		for _, image := range all.Index().Images {
 			if image.Reference != gone[0] && image.Reference != gone[1] {
-				equal(t, image.Reference, readBack(t, EmbeddedAddress+"/"+image.Reference, remote.WithTransport(e.transport)), image.Digest)
+				equal(t, image.Reference, readBack(t, embeddedAddress+"/"+image.Reference, remote.WithTransport(e.transport)), image.Digest)
 			}
 		}
 		if catalog := ask(t, e.transport, http.MethodGet, embeddedURL+"/v2/_catalog").body; strings.Contains(catalog, "unused") {
@@ -130,7 +130,7 @@ func TestPruneTakesSignaturesWithTheirImages(t *testing.T) {
 	b := bundletest.New(t).Image("quay.io/a/b:kept").Image("quay.io/a/b:gone").Open()
 	must(Push(t.Context(), b, e.Destination, PushOptions{}))
 	options := []remote.Option{remote.WithTransport(e.transport), e.login()}
-	repository := must(name.NewRepository(EmbeddedAddress + "/a/b"))
+	repository := must(name.NewRepository(embeddedAddress + "/a/b"))
 	for _, image := range b.Index().Images {
 		subject := must(remote.Head(repository.Digest(image.Digest), options...))
 		referrer := mutate.Subject(mutate.MediaType(must(random.Image(10, 1)), types.OCIManifestSchema1), *subject).(v1.Image)
@@ -149,7 +149,7 @@ func TestPruneTakesSignaturesWithTheirImages(t *testing.T) {
 func TestPruneSparesAPushThatIsUnderWay(t *testing.T) {
 	e := newEmbedded(t)
 	layer := must(random.Layer(1000, types.OCILayer))
-	check(t, remote.WriteLayer(must(name.NewRepository(EmbeddedAddress+"/a/b")), layer, remote.WithTransport(e.transport), e.login()))
+	check(t, remote.WriteLayer(must(name.NewRepository(embeddedAddress+"/a/b")), layer, remote.WithTransport(e.transport), e.login()))
 	pruner := prunerOf(bundletest.New(t).Open(), new([]string), e)
 	equal(t, "freed at once", must(pruner.Apply(t.Context(), must(pruner.Plan(t.Context())))), 0)
 	e.age(t)

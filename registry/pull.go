@@ -119,7 +119,7 @@ func (p *Puller) Resolve(ctx context.Context, reference string, platforms []stri
 func (p *Puller) ResolvePinned(ctx context.Context, reference string, platforms []string, pin Pin) (*Resolved, error) {
 	ref, err := imageref.Parse(reference)
 	if err != nil {
-		return nil, &PullError{Reference: reference, Reason: Unsupported, Detail: err.Error(), Fix: "correct the name", err: err}
+		return nil, &PullError{Reference: reference, Reason: unsupported, Detail: err.Error(), Fix: "correct the name", err: err}
 	}
 	wanted := ref
 	if wanted.Digest == "" {
@@ -127,7 +127,7 @@ func (p *Puller) ResolvePinned(ctx context.Context, reference string, platforms 
 	}
 	found, err := p.finder.Find(wanted)
 	if err != nil {
-		return nil, &PullError{Reference: ref.String(), Reason: Unreachable, Detail: err.Error(), Fix: "correct that setting, or give a --mirror", err: err}
+		return nil, &PullError{Reference: ref.String(), Reason: unreachable, Detail: err.Error(), Fix: "correct that setting, or give a --mirror", err: err}
 	}
 	var failure error
 	for i, source := range found {
@@ -164,7 +164,7 @@ func (p *Puller) OpenBlob(ctx context.Context, image *Resolved, blob ocispec.Des
 			return nil, context.Cause(ctx)
 		}
 		if client.IsNotFound(err) {
-			err = &PullError{Reason: ImageMissing, Detail: source.Host() + " lacks its layer " + string(blob.Digest), Fix: "push the image there again, or use another mirror", err: err}
+			err = &PullError{Reason: imageMissing, Detail: source.Host() + " lacks its layer " + string(blob.Digest), Fix: "push the image there again, or use another mirror", err: err}
 		}
 		if i == 0 || client.IsPassing(err) {
 			failure = explainPull(image.ref, source, err)

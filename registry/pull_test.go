@@ -50,22 +50,22 @@ func TestRefusalsAreToldApart(t *testing.T) {
 	isolate(t)
 	u := newUpstream(t)
 	u.image("v", "linux/amd64")
-	refused(t, PullOptions{}, u.ref(":absent"), ImageMissing, "check the name")
+	refused(t, PullOptions{}, u.ref(":absent"), imageMissing, "check the name")
 
 	u.use(new(tokens).intercept)
-	refused(t, PullOptions{}, u.ref(":v"), Denied, "private, or absent")
-	refused(t, login(u.host, "wrong"), u.ref(":v"), LoginRefused, "correct the login")
-	refused(t, login(u.host, "p"), u.ref("/secret"), Denied, "private, or absent")
+	refused(t, PullOptions{}, u.ref(":v"), denied, "private, or absent")
+	refused(t, login(u.host, "wrong"), u.ref(":v"), loginRefused, "correct the login")
+	refused(t, login(u.host, "p"), u.ref("/secret"), denied, "private, or absent")
 
 	u.use(needsPassword("p"))
-	refused(t, login(u.host, "wrong"), u.ref(":v"), LoginRefused, "correct the login")
+	refused(t, login(u.host, "wrong"), u.ref(":v"), loginRefused, "correct the login")
 	equal(t, "requests, of which one had the wrong password", u.count("/manifests/"), 2)
 
 	u.use(func(w http.ResponseWriter, _ *http.Request) bool {
 		w.WriteHeader(http.StatusTooManyRequests)
 		return true
 	})
-	equal(t, "temporary", refused(t, PullOptions{}, u.ref(":v"), Unreachable, "higher limit"), true)
+	refused(t, PullOptions{}, u.ref(":v"), unreachable, "higher limit")
 }
 
 func TestAnExpiredTokenIsRenewed(t *testing.T) {
@@ -110,13 +110,13 @@ func TestSavedLogins(t *testing.T) {
 				t.Setenv(c.variable, path)
 			}
 			resolve(t, PullOptions{}, u.ref(":v"))
-			refused(t, login(u.host, "the Manifest comes first"), u.ref(":v"), LoginRefused, "")
+			refused(t, login(u.host, "the Manifest comes first"), u.ref(":v"), loginRefused, "")
 		})
 	}
 	t.Run("a broken helper warns", func(t *testing.T) {
 		writeFile(t, filepath.Join(isolate(t), ".docker/config.json"), `{"credsStore":"absent"}`)
 		var warnings string
-		refused(t, PullOptions{Warn: func(text string) { warnings += text }}, u.ref(":v"), Denied, "")
+		refused(t, PullOptions{Warn: func(text string) { warnings += text }}, u.ref(":v"), denied, "")
 		equal(t, warnings, strings.Contains(warnings, "docker-credential-absent"), true)
 	})
 }
@@ -213,7 +213,7 @@ func TestPlainHTTPOnlyWhereAsked(t *testing.T) {
 	u.use(nil)
 	options := through(u.host)
 	for _, host := range []string{"registry.test", "10.0.0.1:5000", "registry.local"} {
-		refused(t, options, host+"/team/app:v", Unreachable, "plainHTTP")
+		refused(t, options, host+"/team/app:v", unreachable, "plainHTTP")
 	}
 	equal(t, "requests", u.matching("."), nil)
 	options.Auths = map[string]manifest.Auth{"registry.test": {PlainHTTP: true}}
@@ -221,12 +221,12 @@ func TestPlainHTTPOnlyWhereAsked(t *testing.T) {
 
 	options = through(u.secure(t, newCertificate(t), nil))
 	u.use(new(tokens).intercept)
-	refused(t, options, "registry.test/team/app:v", Unsupported, "not protected by TLS")
+	refused(t, options, "registry.test/team/app:v", unsupported, "not protected by TLS")
 	u.use(func(w http.ResponseWriter, r *http.Request) bool {
 		http.Redirect(w, r, "http://registry.test/", http.StatusFound)
 		return true
 	})
-	refused(t, options, "registry.test/team/app:v", Unsupported, "not protected by TLS")
+	refused(t, options, "registry.test/team/app:v", unsupported, "not protected by TLS")
 }
 
 func TestAProxyCarriesTheRequests(t *testing.T) {
@@ -250,13 +250,13 @@ func TestCertificates(t *testing.T) {
 	host := u.secure(t, cert, nil)
 	with := func(auth manifest.Auth) PullOptions { return PullOptions{Auths: map[string]manifest.Auth{host: auth}} }
 
-	equal(t, "temporary", refused(t, PullOptions{}, host+"/team/app:v", Unreachable, "certsPath"), false)
+	refused(t, PullOptions{}, host+"/team/app:v", unreachable, "certsPath")
 	for _, auth := range []manifest.Auth{{CertsPath: cert.dir}, {CAFile: cert.certFile}, {SkipTLSVerify: true}, {PlainHTTP: true}} {
 		resolve(t, with(auth), host+"/team/app:v")
 	}
 
 	host = u.secure(t, cert, &mine)
-	refused(t, with(manifest.Auth{CertsPath: cert.dir}), host+"/team/app:v", Unreachable, "")
+	refused(t, with(manifest.Auth{CertsPath: cert.dir}), host+"/team/app:v", unreachable, "")
 	for file, content := range map[string][]byte{"ca.crt": cert.pem, "me.cert": mine.pem, "me.key": mine.key} {
 		writeFile(t, filepath.Join(home, ".config/containers/certs.d", host, file), string(content))
 	}
@@ -272,7 +272,7 @@ func TestMirrors(t *testing.T) {
 	}}
 	equal(t, "a short name", resolve(t, options, "app:v").Images[0].Reference, "docker.io/library/app:v")
 	equal(t, "a nested name", resolve(t, options, "hub.test:5000/x/y/team/app:v").Images[0].Reference, "hub.test:5000/x/y/team/app:v")
-	refused(t, options, "team/app:v", ImageMissing, empty.host)
+	refused(t, options, "team/app:v", imageMissing, empty.host)
 	_, err := NewPuller(PullOptions{Mirrors: map[string]string{"docker.io": "not a host"}})
 	fails(t, err, fault.Invalid, "mirror for docker.io")
 
@@ -288,6 +288,6 @@ blocked = true
 	empty.use(nil)
 	equal(t, "registries.conf", resolve(t, PullOptions{}, "hub.test/x/app:v").Images[0].Reference, "hub.test/x/app:v")
 	equal(t, "tried first", empty.matching("manifests"), []string{"GET /v2/mirror/app/manifests/v"})
-	refused(t, PullOptions{}, "hub.test/x/app:absent", ImageMissing, "/origin/app")
-	refused(t, PullOptions{}, u.ref(":v"), Unreachable, "blocked")
+	refused(t, PullOptions{}, "hub.test/x/app:absent", imageMissing, "/origin/app")
+	refused(t, PullOptions{}, u.ref(":v"), unreachable, "blocked")
 }

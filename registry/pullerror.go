@@ -10,68 +10,51 @@ import (
 	"kkbundle.dev/kkbundle/registry/internal/sources"
 )
 
-// Reason says why an image cannot be had.
-type Reason int
-
+// The reasons why an image cannot be had.
 const (
-	// ImageMissing is a repository, tag or digest that the registry does not have.
-	ImageMissing Reason = iota + 1
-	// PlatformMissing is an image that is not built for a listed platform.
-	PlatformMissing
-	// LoginRefused is a credential that the registry does not accept.
-	LoginRefused
-	// Denied is a refusal that can mean private as well as absent.
-	Denied
-	// Unsupported is content that cannot be carried.
-	Unsupported
-	// Unreachable is a registry that gave no usable answer.
-	Unreachable
+	imageMissing    = "image missing"
+	platformMissing = "platform missing"
+	loginRefused    = "login refused"
+	denied          = "denied or absent" // Many registries give one answer for both.
+	unsupported     = "unsupported"
+	unreachable     = "unreachable"
 )
-
-func (r Reason) String() string {
-	return map[Reason]string{
-		ImageMissing: "image missing", PlatformMissing: "platform missing", LoginRefused: "login refused",
-		Denied: "denied or absent", Unsupported: "unsupported", Unreachable: "unreachable",
-	}[r]
-}
 
 // PullError is why one image cannot be had, in parts that fit a table.
 type PullError struct {
-	Reference   string
-	Reason      Reason
+	Reference string
+	// Reason is two or three words, which errors of one kind share.
+	Reason      string
 	Detail, Fix string
 	err         error
 }
 
 func (e *PullError) Error() string {
-	return e.Reference + ": " + e.Reason.String() + ": " + e.Detail + "; " + e.Fix
+	return e.Reference + ": " + e.Reason + ": " + e.Detail + "; " + e.Fix
 }
 
 func (e *PullError) Unwrap() error { return e.err }
-
-// Temporary reports whether trying again may help.
-func (e *PullError) Temporary() bool { return client.IsPassing(e.err) }
 
 func explainPull(ref imageref.Ref, source sources.Source, err error) *PullError {
 	if e, ok := errors.AsType[*PullError](err); ok {
 		e.Reference = ref.String()
 		return e
 	}
-	e := &PullError{Reference: ref.String(), Reason: Unreachable, Detail: err.Error(), err: err}
+	e := &PullError{Reference: ref.String(), Reason: unreachable, Detail: err.Error(), err: err}
 	host := source.Host()
 	refusal, refused := errors.AsType[*client.StatusError](err)
 	_, network := errors.AsType[*client.NetworkError](err)
 	switch {
 	case client.IsNotFound(err):
-		e.Reason, e.Fix = ImageMissing, "check the name and the tag"
+		e.Reason, e.Fix = imageMissing, "check the name and the tag"
 		e.Detail = "not found in " + host + "/" + source.Repository
 	case client.IsDenied(err) && !source.HasLogin(source.Repository):
-		e.Reason, e.Fix = Denied, "check the name, or give a login for "+host+" in registry.auths or with docker login"
+		e.Reason, e.Fix = denied, "check the name, or give a login for "+host+" in registry.auths or with docker login"
 		e.Detail = host + " denied access: the image is private, or absent"
 	case client.IsDenied(err) && refusal.Status == http.StatusUnauthorized && (refusal.AtLogin || source.UsesPassword()):
-		e.Reason, e.Fix = LoginRefused, "correct the login for "+host+" in registry.auths, Docker's config or auth.json"
+		e.Reason, e.Fix = loginRefused, "correct the login for "+host+" in registry.auths, Docker's config or auth.json"
 	case client.IsDenied(err):
-		e.Reason, e.Fix = Denied, "check the name, and that this login may pull it"
+		e.Reason, e.Fix = denied, "check the name, and that this login may pull it"
 		e.Detail = host + " denied access to this login: the image is private, or absent"
 	case client.IsUntrusted(err):
 		e.Fix = "give its CA with certsPath in registry.auths, or in /etc/docker/certs.d/" + host
@@ -82,9 +65,9 @@ func explainPull(ref imageref.Ref, source sources.Source, err error) *PullError 
 	case refused || network:
 		e.Fix = "check the network and the proxy variables, or use a --mirror"
 	case errors.Is(err, document.ErrSchema1):
-		e.Reason, e.Fix = Unsupported, "use a newer tag, or convert it with skopeo copy --format v2s2"
+		e.Reason, e.Fix = unsupported, "use a newer tag, or convert it with skopeo copy --format v2s2"
 	default:
-		e.Reason, e.Fix = Unsupported, "check that "+host+" is a registry and that no proxy answers for it, or use another image"
+		e.Reason, e.Fix = unsupported, "check that "+host+" is a registry and that no proxy answers for it, or use another image"
 	}
 	return e
 }

@@ -72,9 +72,9 @@ func Push(ctx context.Context, b *artifact.Bundle, d Destination, options PushOp
 }
 
 // Missing returns the source references of the images that Push would still
-// have work for, among the given ones or all. It changes nothing.
-func Missing(ctx context.Context, b *artifact.Bundle, d Destination, only ...string) ([]string, error) {
-	p, err := survey(ctx, b, d, PushOptions{Only: only})
+// have work for. It changes nothing.
+func Missing(ctx context.Context, b *artifact.Bundle, d Destination) ([]string, error) {
+	p, err := survey(ctx, b, d, PushOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,6 @@ func TestPushOnly(t *testing.T) {
 	b, d := threeImages(t).Open(), newFake(t).destination()
 	must(Push(t.Context(), b, d, PushOptions{Only: []string{"calico/cni:v1"}}))
 	equal(t, "missing", must(Missing(t.Context(), b, d)), []string{"ghcr.io/a/b/c:1", "registry.k8s.io/pause:3.9"})
-	equal(t, "missing of one", must(Missing(t.Context(), b, d, "calico/cni:v1")), nil)
 	_, err := Push(t.Context(), b, d, PushOptions{Only: []string{"absent"}})
 	fails(t, err, fault.Unmet, "no image absent")
 }

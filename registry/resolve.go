@@ -87,7 +87,7 @@ func (r *resolver) resolve(ctx context.Context, platforms []string, pin Pin) (*R
 		wanted = append(wanted, document.ParsePlatform(p))
 	}
 	if pin.Digest != "" && !imageref.IsDigest(pin.Digest) {
-		return nil, &PullError{Reason: Unsupported, Detail: fmt.Sprintf("%.100q in the lock is not a digest", pin.Digest), Fix: "renew the lock"}
+		return nil, &PullError{Reason: unsupported, Detail: fmt.Sprintf("%.100q in the lock is not a digest", pin.Digest), Fix: "renew the lock"}
 	}
 	top, err := r.manifest(ctx, cmp.Or(r.ref.Digest, pin.Digest, r.ref.Tag))
 	if err != nil {
@@ -159,7 +159,7 @@ func (r *resolver) load(ctx context.Context, d *document.Document, wanted wishes
 func (r *resolver) loadEntry(ctx context.Context, entry ocispec.Descriptor, depth int) (*node, error) {
 	d, err := r.manifest(ctx, string(entry.Digest))
 	if client.IsNotFound(err) {
-		return nil, &PullError{Reason: ImageMissing, Detail: fmt.Sprintf("%s lacks %s, which the image's index lists", r.source.Host(), entry.Digest), Fix: "use a mirror that has the whole image", err: err}
+		return nil, &PullError{Reason: imageMissing, Detail: fmt.Sprintf("%s lacks %s, which the image's index lists", r.source.Host(), entry.Digest), Fix: "use a mirror that has the whole image", err: err}
 	} else if err != nil {
 		return nil, err
 	}
@@ -211,9 +211,9 @@ func (r *resolver) checkPlatforms(root *node, wanted wishes, out *Resolved) erro
 	case len(missing) == 0:
 		return nil
 	case len(missing) == len(wanted):
-		return &PullError{Reason: PlatformMissing, Detail: detail, Fix: "use another tag or image, or leave it out"}
+		return &PullError{Reason: platformMissing, Detail: detail, Fix: "use another tag or image, or leave it out"}
 	case !r.options.AllowMissingPlatforms:
-		return &PullError{Reason: PlatformMissing, Detail: detail, Fix: "use another tag, or carry what there is with --allow-missing-platforms"}
+		return &PullError{Reason: platformMissing, Detail: detail, Fix: "use another tag, or carry what there is with --allow-missing-platforms"}
 	}
 	out.Notes = append(out.Notes, detail)
 	return nil
@@ -255,7 +255,7 @@ func checkLayers(root *node, wanted wishes, out *Resolved) error {
 		}
 	})
 	if needed {
-		return &PullError{Reason: Unsupported, Detail: "it has a foreign layer, which nodes would download from outside the registry", Fix: "use an image whose layers all lie in its registry"}
+		return &PullError{Reason: unsupported, Detail: "it has a foreign layer, which nodes would download from outside the registry", Fix: "use an image whose layers all lie in its registry"}
 	}
 	if foreign {
 		out.Notes = append(out.Notes, "foreign layers, which none of the listed platforms needs, are not carried")
@@ -350,7 +350,7 @@ func (r *resolver) cached(identifier string, fetch func() ([]byte, error)) ([]by
 	r.bytes.Add(int64(len(data)))
 	if cache != nil {
 		if err := cache.Put(string(ocigraph.Digest(data)), data); err != nil {
-			return nil, &PullError{Reason: Unreachable, Detail: "writing to the cache: " + err.Error(), Fix: "make room, or use another --cache-dir", err: err}
+			return nil, &PullError{Reason: unreachable, Detail: "writing to the cache: " + err.Error(), Fix: "make room, or use another --cache-dir", err: err}
 		}
 	}
 	return data, nil

@@ -46,7 +46,7 @@ func TestATagKeepsTheListedPlatforms(t *testing.T) {
 		equal(t, "a pinned index", pinned.Images[0].Digest, string(wide.Digest))
 		equal(t, "its manifests", len(pinned.Manifests), 5)
 	}
-	refused(t, PullOptions{}, u.ref("@"+string(wide.Digest)), PlatformMissing, "linux/riscv64", "amd64", "riscv64")
+	refused(t, PullOptions{}, u.ref("@"+string(wide.Digest)), platformMissing, "linux/riscv64", "amd64", "riscv64")
 }
 
 func TestVariants(t *testing.T) {
@@ -61,7 +61,7 @@ func TestVariants(t *testing.T) {
 	} {
 		equal(t, wish, resolve(t, PullOptions{}, u.ref(":v"), wish).Images[0].Platforms, want)
 	}
-	refused(t, PullOptions{}, u.ref(":v"), PlatformMissing, "linux/arm/v5", "arm/v5")
+	refused(t, PullOptions{}, u.ref(":v"), platformMissing, "linux/arm/v5", "arm/v5")
 }
 
 func TestTheConfigDecidesThePlatform(t *testing.T) {
@@ -74,9 +74,9 @@ func TestTheConfigDecidesThePlatform(t *testing.T) {
 	u.index("nested", u.multi("", "linux/arm64"), u.multi("", "linux/amd64"))
 	allow := PullOptions{AllowMissingPlatforms: true}
 
-	refused(t, PullOptions{}, u.ref(":single"), PlatformMissing, "--allow-missing-platforms", "amd64", "arm64")
-	refused(t, allow, u.ref(":single"), PlatformMissing, "it has linux/amd64", "arm64")
-	refused(t, PullOptions{}, u.ref(":lie"), PlatformMissing, "whose config says linux/amd64", "amd64", "arm64")
+	refused(t, PullOptions{}, u.ref(":single"), platformMissing, "--allow-missing-platforms", "amd64", "arm64")
+	refused(t, allow, u.ref(":single"), platformMissing, "it has linux/amd64", "arm64")
+	refused(t, PullOptions{}, u.ref(":lie"), platformMissing, "whose config says linux/amd64", "amd64", "arm64")
 	for _, tag := range []string{":single", ":lie"} {
 		image := resolve(t, allow, u.ref(tag), "amd64", "arm64")
 		equal(t, tag, image.Images[0].Platforms, []string{"linux/amd64"})
@@ -123,7 +123,7 @@ func TestUnusualContent(t *testing.T) {
 	equal(t, "its note", strings.Contains(image.Notes[0], "foreign"), true)
 	must(Push(t.Context(), pack(t, image), newEmbedded(t).Destination, PushOptions{}))
 	u.image("foreign", "linux/amd64", foreign)
-	refused(t, PullOptions{}, u.ref(":foreign"), Unsupported, "foreign layer", "amd64")
+	refused(t, PullOptions{}, u.ref(":foreign"), unsupported, "foreign layer", "amd64")
 
 	chart := u.artifact("chart", "application/vnd.cncf.helm.config.v1+json", nil)
 	image = resolve(t, PullOptions{}, u.ref(":chart"), "amd64", "arm64")
@@ -132,7 +132,7 @@ func TestUnusualContent(t *testing.T) {
 	equal(t, "its config and layer", len(image.Blobs), 2)
 
 	u.put("old", "application/vnd.docker.distribution.manifest.v1+prettyjws", map[string]int{"schemaVersion": 1})
-	refused(t, PullOptions{}, u.ref(":old"), Unsupported, "schema 1", "amd64")
+	refused(t, PullOptions{}, u.ref(":old"), unsupported, "schema 1", "amd64")
 }
 
 func TestLimitsAndWrongAnswers(t *testing.T) {
@@ -142,7 +142,7 @@ func TestLimitsAndWrongAnswers(t *testing.T) {
 	for range document.MaxDepth + 1 {
 		deep = u.index("deep", deep)
 	}
-	refused(t, PullOptions{}, u.ref(":deep"), Unsupported, "nested past the limit", "amd64")
+	refused(t, PullOptions{}, u.ref(":deep"), unsupported, "nested past the limit", "amd64")
 
 	for body, want := range map[string]string{
 		strings.Repeat(" ", document.MaxSize+1):                        "limit of 4 MiB",
@@ -155,7 +155,7 @@ func TestLimitsAndWrongAnswers(t *testing.T) {
 			_, _ = io.WriteString(w, body)
 			return true
 		})
-		equal(t, "temporary", refused(t, PullOptions{}, u.ref(pinned), Unsupported, want, "amd64"), false)
+		refused(t, PullOptions{}, u.ref(pinned), unsupported, want, "amd64")
 	}
 }
 

@@ -78,7 +78,7 @@ func TestContainerdPulls(t *testing.T) {
 	ctr := func(args ...string) []string {
 		return append([]string{"ctr", "--address", socket, args[0], args[1], "--hosts-dir", filepath.Join(dir, "hosts")}, args[2:]...)
 	}
-	for _, reference := range []string{"docker.io/library/nginx:1", "quay.io/library/nginx:2", EmbeddedAddress + "/flat/nginx:2"} {
+	for _, reference := range []string{"docker.io/library/nginx:1", "quay.io/library/nginx:2", embeddedAddress + "/flat/nginx:2"} {
 		runProgram(t, ctr("content", "fetch", "--all-platforms", reference)...)
 	}
 	turnedDown(t, ctr("content", "fetch", "docker.io/library/nginx:2")...)
@@ -87,8 +87,8 @@ func TestContainerdPulls(t *testing.T) {
 	if !strings.Contains(runProgram(t, "ctr", "--version"), " 1.") {
 		push = append(push, "--local")
 	}
-	turnedDown(t, ctr(append(push, EmbeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
-	runProgram(t, ctr(append(push, "--user", "kkbundle:secret", EmbeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
+	turnedDown(t, ctr(append(push, embeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
+	runProgram(t, ctr(append(push, "--user", "kkbundle:secret", embeddedAddress+"/own/copy:1", "quay.io/library/nginx:2")...)...)
 }
 
 // tunnel is a proxy that leads every name to one address.
@@ -119,15 +119,15 @@ func TestDockerPulls(t *testing.T) {
 		"--storage-driver=vfs", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", "--registry-mirror=https://"+HubMirrorName+":5443")...)
 	t.Log(runProgram(t, "dockerd", "--version"))
 
-	runProgram(t, "docker", "pull", EmbeddedAddress+"/flat/nginx:2")
+	runProgram(t, "docker", "pull", embeddedAddress+"/flat/nginx:2")
 	runProgram(t, "docker", "pull", "nginx:1")
 	turnedDown(t, "docker", "pull", "nginx:2")
 
-	const own = EmbeddedAddress + "/own/copy:1"
+	const own = embeddedAddress + "/own/copy:1"
 	runProgram(t, "docker", "tag", "nginx:1", own)
 	turnedDown(t, "docker", "push", own)
-	turnedDown(t, "docker", "login", "-u", "kkbundle", "-p", "wrong", EmbeddedAddress)
-	runProgram(t, "docker", "login", "-u", "kkbundle", "-p", "secret", EmbeddedAddress)
+	turnedDown(t, "docker", "login", "-u", "kkbundle", "-p", "wrong", embeddedAddress)
+	runProgram(t, "docker", "login", "-u", "kkbundle", "-p", "secret", embeddedAddress)
 	runProgram(t, "docker", "push", own)
 }
 

@@ -57,7 +57,7 @@ func Serve(ctx context.Context, b *artifact.Bundle, options ServeOptions) error 
 func newBundleHandler(b *artifact.Bundle, options ServeOptions) (http.Handler, error) {
 	naming := options.Naming
 	if naming.Registry == "" {
-		naming.Registry = EmbeddedAddress
+		naming.Registry = embeddedAddress
 	}
 	var images []bundleserver.Image
 	for _, image := range b.Index().Images {

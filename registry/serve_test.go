@@ -46,7 +46,7 @@ func TestServeNames(t *testing.T) {
 	equal(t, warnings, strings.Count(warnings, "calico/cni:v1 is not served"), 1)
 
 	cert := newCertificate(t)
-	naming := Naming{Registry: EmbeddedAddress + "/site", NamespaceOverride: "flat"}
+	naming := Naming{Registry: embeddedAddress + "/site", NamespaceOverride: "flat"}
 	b = threeImages(t).Open()
 	address, _ = serveBundle(t, b, ServeOptions{Naming: naming, CertFile: cert.certFile, KeyFile: cert.keyFile})
 	holdsAll(t, b, naming, remote.WithTransport(cert.transport(address)))

@@ -43,7 +43,7 @@ func configureEmbedded(t *testing.T) *embedded {
 		Listen: "127.0.0.1:0", DataDir: filepath.Join(t.TempDir(), "data"), CertFile: e.cert.certFile, KeyFile: e.cert.keyFile,
 		PushUser: "kkbundle", PushPasswordSHA256: HashPassword("secret"),
 	}
-	e.Destination = Destination{Naming: Naming{Registry: EmbeddedAddress}, Username: "kkbundle", Password: "secret", CA: e.cert.pem}
+	e.Destination = Destination{Naming: Naming{Registry: embeddedAddress}, Username: "kkbundle", Password: "secret", CA: e.cert.pem}
 	return e
 }
 
@@ -99,7 +99,7 @@ func (e *embedded) uploads() []string {
 	return must(filepath.Glob(filepath.Join(e.config.DataDir, "docker/registry/v2/repositories/*/*/_uploads/*")))
 }
 
-const embeddedURL = "https://" + EmbeddedAddress
+const embeddedURL = "https://" + embeddedAddress
 
 func TestAnyonePullsAndOnlyTheUserPushes(t *testing.T) {
 	isolate(t)
@@ -124,7 +124,7 @@ func TestAnyonePullsAndOnlyTheUserPushes(t *testing.T) {
 	equal(t, "health", ask(t, e.transport, http.MethodGet, embeddedURL+"/healthz").status, http.StatusOK)
 
 	// Other clients push by way of a token. Docker offers a mirror its login for Docker Hub.
-	tag := must(name.NewTag(EmbeddedAddress + "/own/image:1"))
+	tag := must(name.NewTag(embeddedAddress + "/own/image:1"))
 	check(t, remote.Write(tag, empty.Image, remote.WithTransport(e.transport), remote.WithAuth(&authn.Basic{Username: e.Username, Password: e.Password})))
 	readBack(t, tag.String(), remote.WithTransport(e.transport), remote.WithAuth(&authn.Basic{Username: "hub", Password: "hub"}))
 	e.stop()
@@ -140,7 +140,7 @@ func TestMirrorRequests(t *testing.T) {
 		must(Push(t.Context(), b, e.Destination, PushOptions{}))
 		e.stop()
 		e.start(t)
-		own := strings.TrimPrefix(strings.TrimSuffix(must(e.Target("registry.k8s.io/pause:3")), ":3"), EmbeddedAddress)
+		own := strings.TrimPrefix(strings.TrimSuffix(must(e.Target("registry.k8s.io/pause:3")), ":3"), embeddedAddress)
 		for url, source := range map[string]string{
 			embeddedURL + "/v2/library/nginx/manifests/1?ns=docker.io":               "docker.io/library/nginx:1",
 			embeddedURL + "/v2/library/nginx/manifests/1":                            "docker.io/library/nginx:1",
@@ -149,7 +149,7 @@ func TestMirrorRequests(t *testing.T) {
 			embeddedURL + "/v2/a/b/c/manifests/4?ns=h.test%3A444":                    "h.test:444/a/b/c:4",
 			embeddedURL + "/v2/pause/manifests/3?ns=registry.k8s.io":                 "registry.k8s.io/pause:3",
 			embeddedURL + "/v2/registry.k8s.io/pause/manifests/3":                    "registry.k8s.io/pause:3",
-			"https://127.0.0.1:5443/v2" + own + "/manifests/3?ns=" + EmbeddedAddress: "registry.k8s.io/pause:3",
+			"https://127.0.0.1:5443/v2" + own + "/manifests/3?ns=" + embeddedAddress: "registry.k8s.io/pause:3",
 			embeddedURL + "/v2/library/nginx/manifests/2?ns=docker.io":               "",
 			embeddedURL + "/v2/library/nginx/manifests/1?ns=quay.io":                 "",
 			embeddedURL + "/v2" + own + "/manifests/3?ns=docker.io":                  "",

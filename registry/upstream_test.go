@@ -129,15 +129,14 @@ func resolve(t *testing.T, options PullOptions, reference string, platforms ...s
 	return image
 }
 
-// refused checks why a reference cannot be resolved, and returns whether that is said to be temporary.
-func refused(t *testing.T, options PullOptions, reference string, reason Reason, text string, platforms ...string) bool {
+// refused checks why a reference cannot be resolved.
+func refused(t *testing.T, options PullOptions, reference, reason, text string, platforms ...string) {
 	t.Helper()
 	_, err := newPuller(t, options).Resolve(t.Context(), reference, platforms)
 	e, ok := errors.AsType[*PullError](err)
 	if !ok || e.Reason != reason || !strings.Contains(e.Error(), text) {
 		t.Fatalf("%s: got %v, want %s with %q", reference, err, reason, text)
 	}
-	return e.Temporary()
 }
 
 // pack makes a bundle of a resolved image, as the builder does.

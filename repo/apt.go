@@ -29,8 +29,8 @@ type apt struct{ System }
 
 func (a apt) dpkgOptions() []string {
 	options := []string{"--force-confdef", "--force-confold"}
-	if a.Root != "" {
-		options = append(options, "--root="+a.Root, "--log="+a.path("var/log/dpkg.log"))
+	if a.root != "" {
+		options = append(options, "--root="+a.root, "--log="+a.path("var/log/dpkg.log"))
 	}
 	return options
 }

@@ -29,7 +29,7 @@ func aptSystem(t *testing.T, packages debs) (System, *ISO) {
 func dpkg(t *testing.T, s System, d repotest.Deb, args ...string) {
 	t.Helper()
 	files, _ := filepath.Glob(filepath.Join(repotest.DebFolder(t, d), "*/*/*/*/*/*/*.deb"))
-	_, err := s.Run(t.Context(), host.Command{Args: append(append(append([]string{"dpkg"}, apt{s}.dpkgOptions()...), args...), files...)})
+	_, err := s.exec(t.Context(), host.Command{Args: append(append(append([]string{"dpkg"}, apt{s}.dpkgOptions()...), args...), files...)})
 	repotest.Must(t, err)
 }
 
@@ -71,7 +71,7 @@ func TestAptRefuses(t *testing.T) {
 	dpkg(t, s, repotest.Deb{Name: "timesyncd", Control: "Provides: time-daemon"}, "--install")
 	dpkg(t, s, repotest.Deb{Name: "newer", Version: "2"}, "--install")
 	dpkg(t, s, repotest.Deb{Name: "held"}, "--install")
-	_, err := s.Run(t.Context(), host.Command{Args: []string{"dpkg", "--root=" + s.Root, "--log=/dev/null", "--set-selections"}, Stdin: []byte("held hold\n")})
+	_, err := s.exec(t.Context(), host.Command{Args: []string{"dpkg", "--root=" + s.root, "--log=/dev/null", "--set-selections"}, Stdin: []byte("held hold\n")})
 	repotest.Must(t, err)
 
 	wantRefused(t, s, iso, "chrony", "would remove timesyncd", "apt-get remove timesyncd")
@@ -145,7 +145,7 @@ func TestAptWaitsForTheLock(t *testing.T) {
 		t.Errorf("the plan is %q", got)
 	}
 	impatient := s
-	impatient.LockWait = time.Millisecond
+	impatient.lockWait = time.Millisecond
 	wantError(t, apply(t.Context(), impatient, iso, tx), fault.Failed, "still holds dpkg's lock")
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -50,7 +50,7 @@ func debianMirror(t *testing.T) Downloader {
 		t.Skip("this machine's apt does not use Debian's archives")
 	}
 	rewrite := strings.NewReplacer(distro.DebianSecurityURL+"/", mirrors["Debian-Security"], distro.DebianURL+"/", mirrors["Debian"])
-	return DownloadFunc(func(ctx context.Context, url, sum string, size int64, sink func(io.Reader) error) error {
+	return Downloader(func(ctx context.Context, url, sum string, size int64, sink func(io.Reader) error) error {
 		if !strings.HasPrefix(url, distro.DebianURL) {
 			t.Fatalf("%s is not on the mirror", url)
 		}
@@ -71,8 +71,8 @@ func TestDebianArchiveResolvesUnderApt(t *testing.T) {
 			t.Logf("%d packages, %d bytes; notes: %q", len(r.Packages), image.Len(), r.Notes)
 
 			s := privateSystem(t, "debian", "apt-get")
-			run := s.Run
-			s.Run = func(ctx context.Context, c host.Command) (host.Output, error) {
+			run := s.exec
+			s.exec = func(ctx context.Context, c host.Command) (host.Output, error) {
 				if c.Args[0] == "apt-get" {
 					c.Args = append(c.Args, "-o", "APT::Architecture="+arch, "-o", "APT::Architectures="+arch)
 				}

@@ -80,8 +80,8 @@ installonly_limit=0
 
 func (d dnf) command(w *workspace, conf, answer string, names []string) host.Command {
 	args := []string{d.program, "--config=" + w.path(conf), "--noplugins", answer}
-	if d.Root != "" {
-		args = append(args, "--installroot="+d.Root)
+	if d.root != "" {
+		args = append(args, "--installroot="+d.root)
 	}
 	// yum saves a declined transaction in TMPDIR. Scriptlets must not be given that folder, which only root may enter.
 	c := host.Command{Args: slices.Concat(args, []string{"install"}, names)}

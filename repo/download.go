@@ -11,20 +11,9 @@ import (
 	"strings"
 )
 
-// Downloader fetches URLs.
-type Downloader interface {
-	// Fetch passes a URL's content to sink, which it may call again from the start after a failure.
-	// sha256 is "" and size is -1 where unknown. For a URL that does not exist, the error matches fs.ErrNotExist.
-	Fetch(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error
-}
-
-// DownloadFunc is a function as a Downloader.
-type DownloadFunc func(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error
-
-// Fetch calls f.
-func (f DownloadFunc) Fetch(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error {
-	return f(ctx, url, sha256, size, sink)
-}
+// Downloader passes a URL's content to sink, which it may call again from the start after a failure.
+// sha256 is "" and size is -1 where unknown. For a URL that does not exist, the error matches fs.ErrNotExist.
+type Downloader func(ctx context.Context, url, sha256 string, size int64, sink func(io.Reader) error) error
 
 func sha256Of(digest string) string {
 	if sum, ok := strings.CutPrefix(digest, "sha256:"); ok {
@@ -49,9 +38,9 @@ func withoutLogin(address string) string {
 }
 
 // fetchSmall returns a file that has no hash to be checked against.
-func fetchSmall(ctx context.Context, d Downloader, address string, limit int64) ([]byte, error) {
+func fetchSmall(ctx context.Context, download Downloader, address string, limit int64) ([]byte, error) {
 	var data bytes.Buffer
-	err := d.Fetch(ctx, address, "", -1, func(r io.Reader) error {
+	err := download(ctx, address, "", -1, func(r io.Reader) error {
 		data.Reset()
 		n, err := data.ReadFrom(io.LimitReader(r, limit+1))
 		if n > limit {
@@ -76,9 +65,9 @@ func (s spool) remove() {
 }
 
 // fetch downloads and checks a file. The result is good until the next call.
-func (s spool) fetch(ctx context.Context, d Downloader, address, digest string, size int64) (*io.SectionReader, error) {
+func (s spool) fetch(ctx context.Context, download Downloader, address, digest string, size int64) (*io.SectionReader, error) {
 	var written int64
-	err := d.Fetch(ctx, address, sha256Of(digest), size, func(r io.Reader) error {
+	err := download(ctx, address, sha256Of(digest), size, func(r io.Reader) error {
 		w := io.NewOffsetWriter(s.file, 0)
 		err := copyChecked(w, r, digest, size)
 		if _, wrong := errors.AsType[mismatch](err); wrong {

@@ -35,7 +35,7 @@ func (a apt) await(ctx context.Context) error {
 		return nil
 	}
 	host.Logf(ctx, "waiting for %s, which holds dpkg's lock", holder)
-	patience := cmp.Or(a.LockWait, defaultLockWait)
+	patience := cmp.Or(a.lockWait, defaultLockWait)
 	deadline := time.After(patience)
 	for ; holder != ""; holder = a.lockHolder() {
 		select {

@@ -11,28 +11,28 @@ import (
 	"kkbundle.dev/kkbundle/repo/internal/distro"
 )
 
-// Fit says how an ISO matched a host.
-type Fit string
+// fit says how an ISO matched a host.
+type fit string
 
 // The ways to match, from best to worst.
 const (
-	Exact        Fit = "exactly"
-	IgnoringCase Fit = "ignoring case"
-	MajorVersion Fit = "by major version"
-	IDLike       Fit = "by ID_LIKE"
+	exact          fit = "exactly"
+	ignoringCase   fit = "ignoring case"
+	byMajorVersion fit = "by major version"
+	byIDLike       fit = "by ID_LIKE"
 )
 
 // Choice is the ISO for a host.
 type Choice struct {
 	File artifact.File
-	Fit  Fit
+	fit  fit
 	// Warning is set when the packages may not suit the host.
 	Warning string
 }
 
 // String is the line for a plan, such as "the almalinux 9.0 ISO, matched by major version".
 func (c Choice) String() string {
-	return fmt.Sprintf("the %s %s ISO, matched %s", c.File.OS.ID, c.File.OS.Version, c.Fit)
+	return fmt.Sprintf("the %s %s ISO, matched %s", c.File.OS.ID, c.File.OS.Version, c.fit)
 }
 
 // Match chooses among a bundle's files the ISO for a host. If none fits, the error, which is fault.Unmet, lists those there are.
@@ -51,7 +51,7 @@ func Match(files []artifact.File, host OS) (Choice, error) {
 	slices.SortStableFunc(isos, func(a, b artifact.File) int { return nearer(a.OS.Version, b.OS.Version, host.Version) })
 	for _, rule := range matchRules(host) {
 		if i := slices.IndexFunc(isos, func(f artifact.File) bool { return rule.accepts(f.OS.ID, f.OS.Version) }); i >= 0 {
-			return Choice{File: isos[i], Fit: rule.fit, Warning: matchWarning(rule.fit, isos[i], host)}, nil
+			return Choice{File: isos[i], fit: rule.fit, Warning: matchWarning(rule.fit, isos[i], host)}, nil
 		}
 	}
 	has := "none"
@@ -63,7 +63,7 @@ func Match(files []artifact.File, host OS) (Choice, error) {
 }
 
 type matchRule struct {
-	fit     Fit
+	fit     fit
 	accepts func(id, version string) bool
 }
 
@@ -71,27 +71,27 @@ func matchRules(host OS) []matchRule {
 	self := func(id string) bool { return strings.EqualFold(id, host.ID) }
 	rules := []matchRule{
 		// openEuler's service packs share a VERSION_ID, and differ only in their PRETTY_NAME.
-		{Exact, func(id, version string) bool {
+		{exact, func(id, version string) bool {
 			return self(id) && strings.EqualFold(id, "openEuler") && strings.EqualFold(version, distro.OpenEulerRelease(host.PrettyName))
 		}},
-		{Exact, func(id, version string) bool { return id == host.ID && version == host.Version }},
-		{IgnoringCase, func(id, version string) bool { return self(id) && strings.EqualFold(version, host.Version) }},
-		{MajorVersion, func(id, version string) bool { return self(id) && sameMajor(version, host.Version) }},
+		{exact, func(id, version string) bool { return id == host.ID && version == host.Version }},
+		{ignoringCase, func(id, version string) bool { return self(id) && strings.EqualFold(version, host.Version) }},
+		{byMajorVersion, func(id, version string) bool { return self(id) && sameMajor(version, host.Version) }},
 	}
 	for _, like := range host.IDLike {
-		rules = append(rules, matchRule{IDLike, func(id, version string) bool {
+		rules = append(rules, matchRule{byIDLike, func(id, version string) bool {
 			sameBase := host.Codename != "" && host.Codename == distro.Codename(id, version)
 			return strings.EqualFold(id, like) && (sameBase || sameMajor(version, host.Version))
 		}})
 	}
 	// Rocky names rhel in its ID_LIKE, but not AlmaLinux, which is as near.
 	if isEnterprise(host.ID) || slices.ContainsFunc(host.IDLike, isEnterprise) {
-		rules = append(rules, matchRule{IDLike, func(id, version string) bool { return isEnterprise(id) && sameMajor(version, host.Version) }})
+		rules = append(rules, matchRule{byIDLike, func(id, version string) bool { return isEnterprise(id) && sameMajor(version, host.Version) }})
 	}
 	// A derivative numbers its releases in its own way, so any release of its parent may be the right one,
 	// unless the host is known to be built on another.
 	for _, like := range host.IDLike {
-		rules = append(rules, matchRule{IDLike, func(id, _ string) bool {
+		rules = append(rules, matchRule{byIDLike, func(id, _ string) bool {
 			return strings.EqualFold(id, like) && !isEnterprise(host.ID) && !distro.IsCodenameOf(id, host.Codename)
 		}})
 	}
@@ -116,12 +116,12 @@ func nearer(a, b, host string) int {
 	return cmp.Or(slices.Compare(y, x), strings.Compare(b, a))
 }
 
-func matchWarning(fit Fit, iso artifact.File, host OS) string {
+func matchWarning(how fit, iso artifact.File, host OS) string {
 	switch {
-	case fit == IDLike:
+	case how == byIDLike:
 		return fmt.Sprintf("the bundle has no packages for %s %s; using those for %s %s, which is related by ID_LIKE",
 			host.ID, host.Version, iso.OS.ID, iso.OS.Version)
-	case fit == MajorVersion && strings.EqualFold(host.ID, "ubuntu") && distro.Codename(iso.OS.ID, iso.OS.Version) != distro.Codename(host.ID, host.Version):
+	case how == byMajorVersion && strings.EqualFold(host.ID, "ubuntu") && distro.Codename(iso.OS.ID, iso.OS.Version) != distro.Codename(host.ID, host.Version):
 		return fmt.Sprintf("using the packages for ubuntu %s on %s, which is another release", iso.OS.Version, host.Version)
 	}
 	return ""

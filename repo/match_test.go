@@ -86,7 +86,7 @@ func TestMatch(t *testing.T) {
 			case c.want == "" && (fault.KindOf(err) != fault.Unmet || !strings.Contains(err.Error(), strings.Fields(c.isos)[0])):
 				t.Errorf("%+v: got %+v, %v; want an error that lists the ISOs", c, choice.File.OS, err)
 			case c.want != "" && (err != nil || choice.String() != "the "+c.want || (choice.Warning != "") != c.warns):
-				t.Errorf("%+v: got %+v, %q, %q, %v", c, choice.File.OS, choice.Fit, choice.Warning, err)
+				t.Errorf("%+v: got %+v, %q, %q, %v", c, choice.File.OS, choice.fit, choice.Warning, err)
 			}
 		}
 	}

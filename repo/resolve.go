@@ -26,6 +26,12 @@ type ResolveOptions struct {
 	Extra []string
 }
 
+// KnowsArchives reports whether Resolve can find a system's packages without being given its repositories.
+func KnowsArchives(os manifest.OperatingSystem) bool {
+	_, known := systemOf(os).Defaults()
+	return known
+}
+
 // RequestID identifies what Resolve is asked. A recorded Repository is good for as long as its Request equals this.
 func RequestID(m *manifest.Manifest, os manifest.OperatingSystem, extra []string) string {
 	os.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(defaultPackages(FamilyOf(os)), os.Packages, extra))))

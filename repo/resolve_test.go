@@ -29,10 +29,10 @@ import (
 
 const archiveURL = "https://packages.example.com/archive"
 
-// web is a Downloader of content by URL. It checks nothing, and cuts every download short once.
+// web has content by URL. It checks nothing, and cuts every download short once.
 type web map[string]string
 
-func (w web) Fetch(_ context.Context, address, _ string, _ int64, sink func(io.Reader) error) error {
+func (w web) fetch(_ context.Context, address, _ string, _ int64, sink func(io.Reader) error) error {
 	plain, _ := url.PathUnescape(address)
 	content, ok := w[plain]
 	if !ok {
@@ -65,10 +65,10 @@ func (w web) with(suffix, content string) web {
 	return w
 }
 
-func resolve(t *testing.T, d Downloader, entry manifest.OperatingSystem) (*Repository, error) {
+func resolve(t *testing.T, d web, entry manifest.OperatingSystem) (*Repository, error) {
 	t.Helper()
 	dir := t.TempDir()
-	r, err := Resolve(t.Context(), &manifest.Manifest{}, entry, ResolveOptions{Downloader: d, TempDir: dir})
+	r, err := Resolve(t.Context(), &manifest.Manifest{}, entry, ResolveOptions{Downloader: d.fetch, TempDir: dir})
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
@@ -76,7 +76,7 @@ func resolve(t *testing.T, d Downloader, entry manifest.OperatingSystem) (*Repos
 }
 
 // build also checks that the ISO has the announced size and packages, and comes out the same from the recorded form.
-func build(t *testing.T, d Downloader, entry manifest.OperatingSystem, packages string) (*Repository, *ISO) {
+func build(t *testing.T, d web, entry manifest.OperatingSystem, packages string) (*Repository, *ISO) {
 	t.Helper()
 	r, err := resolve(t, d, entry)
 	repotest.Must(t, err)
@@ -93,8 +93,8 @@ func build(t *testing.T, d Downloader, entry manifest.OperatingSystem, packages 
 	again = viaJSON(t, again)
 	again.Authorize(entry)
 	var first, second bytes.Buffer
-	repotest.Must(t, r.WriteISO(t.Context(), d, &first))
-	repotest.Must(t, again.WriteISO(t.Context(), d, &second))
+	repotest.Must(t, r.WriteISO(t.Context(), d.fetch, &first))
+	repotest.Must(t, again.WriteISO(t.Context(), d.fetch, &second))
 	if size, err := r.ISOSize(); err != nil || size != int64(first.Len()) || !bytes.Equal(first.Bytes(), second.Bytes()) || r.Request != again.Request {
 		t.Errorf("announced %d bytes (%v), then wrote %d and %d, which must be the same", size, err, first.Len(), second.Len())
 	}
@@ -205,7 +205,7 @@ func TestResolveDebTrust(t *testing.T) {
 	keyed.URL = archiveURL
 	r, _ := build(t, w, entryFor("debian", "12", keyed, "tool"), debClosure)
 	var written bytes.Buffer
-	err := r.WriteISO(t.Context(), w.with("mawk_1_all.deb", strings.Repeat("forged", int(r.Packages[2].Size))[:r.Packages[2].Size]), &written)
+	err := r.WriteISO(t.Context(), w.with("mawk_1_all.deb", strings.Repeat("forged", int(r.Packages[2].Size))[:r.Packages[2].Size]).fetch, &written)
 	wantError(t, err, fault.Failed, "package mawk 1", "does not match")
 	if bytes.Contains(written.Bytes(), []byte("forged")) {
 		t.Error("a forged package was written")
@@ -286,6 +286,6 @@ func TestUnsignedRPMIndexNeedsSignedPackages(t *testing.T) {
 	} {
 		r, err := resolve(t, w, entry)
 		repotest.Must(t, err)
-		wantError(t, viaJSON(t, r).WriteISO(t.Context(), w, io.Discard), fault.Failed, text)
+		wantError(t, viaJSON(t, r).WriteISO(t.Context(), w.fetch, io.Discard), fault.Failed, text)
 	}
 }

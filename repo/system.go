@@ -29,12 +29,13 @@ const (
 // System is the package manager of the machine that this code runs on. The zero value is ready for use.
 // Its methods never read or change the machine's own list of sources.
 type System struct {
-	// Run runs a program. The default is host.Exec.
-	Run func(context.Context, host.Command) (host.Output, error)
-	// Root is the folder that holds the system, as for dnf's --installroot. The default is "/".
-	Root string
-	// LockWait is how long to wait for another program that holds dpkg's lock. The default is 15 minutes.
-	LockWait time.Duration
+	// Tests set these.
+	// exec runs a program. The default is host.Exec.
+	exec func(context.Context, host.Command) (host.Output, error)
+	// root is the folder that holds the system, as for dnf's --installroot. The default is "/".
+	root string
+	// lockWait is how long to wait for another program that holds dpkg's lock. The default is 15 minutes.
+	lockWait time.Duration
 }
 
 // Facts describe a System. Family and Manager are empty if it has neither apt, dnf nor yum.
@@ -69,13 +70,13 @@ func refuseRemoval(removed []string, command string) error {
 		strings.Join(removed, ", "), command, strings.Join(removed, " "))
 }
 
-func (s System) path(name string) string { return filepath.Join(cmp.Or(s.Root, "/"), name) }
+func (s System) path(name string) string { return filepath.Join(cmp.Or(s.root, "/"), name) }
 
 func (s System) run(ctx context.Context, c host.Command) (host.Output, error) {
-	if s.Run == nil {
+	if s.exec == nil {
 		return host.Exec(ctx, c)
 	}
-	return s.Run(ctx, c)
+	return s.exec(ctx, c)
 }
 
 func (s System) hasCommand(name string) bool {

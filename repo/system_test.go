@@ -34,7 +34,7 @@ func privateSystem(t *testing.T, id, manager string) System {
 	// A source that breaks any run which reads it.
 	repotest.Write(t, filepath.Join(root, "etc/apt/sources.list"), "not a source\n")
 	repotest.Write(t, filepath.Join(root, "etc/yum.repos.d/own.repo"), "[own]\nbaseurl=file:///nowhere\nskip_if_unavailable=0\n")
-	return System{Root: root, Run: func(ctx context.Context, c host.Command) (host.Output, error) {
+	return System{root: root, exec: func(ctx context.Context, c host.Command) (host.Output, error) {
 		c.Env = append(slices.Clip(c.Env), "DPKG_FORCE=not-root,script-chrootless") // The folder has no shell.
 		c.Survive = false                                                           // That keeps records outside the folder.
 		return host.Exec(ctx, c)
@@ -89,11 +89,11 @@ func snapshot(t *testing.T, root string) map[string]string {
 // simulate also checks that the system is left as it was.
 func simulate(t *testing.T, s System, iso *ISO, names ...string) (Transaction, error) {
 	t.Helper()
-	before := snapshot(t, s.Root)
+	before := snapshot(t, s.root)
 	metadata := iso.Payload(Transaction{})
 	defer metadata.Close()
 	tx, err := s.Simulate(t.Context(), wanting(names...), metadata)
-	if after := snapshot(t, s.Root); !maps.Equal(before, after) {
+	if after := snapshot(t, s.root); !maps.Equal(before, after) {
 		maps.DeleteFunc(after, func(path, data string) bool { was, ok := before[path]; return ok && was == data })
 		t.Errorf("the simulation changed %v", slices.Sorted(maps.Keys(after)))
 	}
@@ -165,7 +165,7 @@ func TestInspect(t *testing.T) {
 		{"ID=kylin", "apt-get yum", "", "rpm yum"},
 		{"ID=flatcar", "", "", " "},
 	} {
-		s := System{Root: t.TempDir()}
+		s := System{root: t.TempDir()}
 		repotest.Write(t, s.path("usr/lib/os-release"), c.release)
 		repotest.Write(t, s.path(dpkgStatus), c.status)
 		for _, program := range strings.Fields(c.programs) {
@@ -179,7 +179,7 @@ func TestInspect(t *testing.T) {
 }
 
 func TestMissingWithoutAPackageManager(t *testing.T) {
-	s := System{Root: t.TempDir()}
+	s := System{root: t.TempDir()}
 	repotest.Write(t, s.path("etc/os-release"), "ID=flatcar")
 	repotest.Write(t, s.path("usr/sbin/conntrack"), "#!/bin/sh\n")
 	wantMissing(t, s, Needed(RPM, Features{})[:2], "iptables")

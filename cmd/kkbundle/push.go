@@ -155,7 +155,7 @@ func (f *pushFlags) destination(cmd *cobra.Command, cluster *manifest.Cluster) (
 	to, plain := strings.CutPrefix(f.to, "http://")
 	d.Registry = strings.TrimPrefix(to, "https://")
 	if cluster != nil {
-		if d, err = registry.DestinationAt(cluster, d.Registry); err != nil {
+		if d, err = registry.DestinationFor(cluster, d.Registry); err != nil {
 			return d, err
 		}
 	}

@@ -37,7 +37,7 @@ func classify(err error) problem {
 		return *p
 	}
 	if pull, ok := errors.AsType[*registry.PullError](err); ok {
-		return problem{kind: pull.Reason.String(), detail: pull.Detail, fix: pull.Fix}
+		return problem{kind: pull.Reason, detail: pull.Detail, fix: pull.Fix}
 	}
 	p := problem{kind: "unavailable", detail: err.Error(), fix: "check the network and the proxy variables, or use a --mirror"}
 	status, answered := errors.AsType[*fetch.StatusError](err)

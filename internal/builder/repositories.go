@@ -51,7 +51,7 @@ func (b *builder) resolveRepository(ctx context.Context, system manifest.Operati
 		if err != nil {
 			return nil, err
 		}
-		resolved, err := repo.Resolve(ctx, b.Manifest, system, repo.ResolveOptions{Downloader: repo.DownloadFunc(b.download), TempDir: scratch, Extra: extra})
+		resolved, err := repo.Resolve(ctx, b.Manifest, system, repo.ResolveOptions{Downloader: b.download, TempDir: scratch, Extra: extra})
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +84,7 @@ func (b *builder) streamISO(ctx context.Context, repository *repo.Repository, lo
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		err := repository.WriteISO(ctx, repo.DownloadFunc(b.download), w)
+		err := repository.WriteISO(ctx, b.download, w)
 		if locked && errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("%w; archives drop packages that were superseded: use --update-lock, or a --mirror to a snapshot", err)
 		}

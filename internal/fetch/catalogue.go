@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"path"
 	"strings"
+
+	"kkbundle.dev/kkbundle/internal/archname"
 )
 
 // Zone chooses between the makers' servers and KubeKey's copies in China.
@@ -137,9 +139,8 @@ func Helm(version, goos, arch string) Release {
 }
 
 func expander(version, arch, file string) *strings.Replacer {
-	machine := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]
 	number := strings.TrimPrefix(version, "v")
-	return strings.NewReplacer("{v}", "v"+number, "{n}", number, "{a}", arch, "{m}", machine, "{f}", file)
+	return strings.NewReplacer("{v}", "v"+number, "{n}", number, "{a}", arch, "{m}", archname.Machine(arch), "{f}", file)
 }
 
 // before reports whether a version is older than major.minor. One that cannot be read is taken for new.

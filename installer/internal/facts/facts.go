@@ -106,7 +106,7 @@ func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
 	}
 	var errs [5]error
 	f.Hostname, errs[0] = os.Hostname()
-	f.System, errs[1] = repo.System{Run: host.Exec}.Inspect(ctx)
+	f.System, errs[1] = repo.System{}.Inspect(ctx)
 	f.Network, errs[2] = gatherNetwork()
 	f.State, errs[3] = state.OnHost.Load()
 	if f.Systemd {

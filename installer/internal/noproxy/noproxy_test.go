@@ -15,7 +15,7 @@ import (
 func TestExtend(t *testing.T) {
 	cluster := &manifest.Cluster{}
 	cluster.Spec.ControlPlaneEndpoint.Domain, cluster.Spec.Network.KubeServiceCIDR, cluster.Spec.Registry.PrivateRegistry = "api.test", "10.96.0.0/12", "images.test:5000/path"
-	destination, err := registry.DestinationFor(cluster)
+	destination, err := registry.DestinationFor(cluster, "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,7 +48,7 @@ func bare(t *testing.T, hosts int, spec string) *checker {
 		}})
 	}
 	c.Lead, c.Registry.Hosts = c.Hosts[0], c.Hosts[:1]
-	if c.Registry.Destination, err = registry.DestinationFor(cluster); err != nil {
+	if c.Registry.Destination, err = registry.DestinationFor(cluster, ""); err != nil {
 		t.Fatal(err)
 	}
 	for _, h := range c.Hosts {

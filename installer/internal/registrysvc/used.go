@@ -96,7 +96,7 @@ var workloadPaths = []string{
 	"/apis/apps/v1/statefulsets", "/apis/apps/v1/daemonsets", "/api/v1/replicationcontrollers", "/api/v1/podtemplates", "/api/v1/pods",
 }
 
-const pageSize = "200"
+const pageSize = 200
 
 func workloadImages(ctx context.Context, api kubeapi.Client) (images []string, err error) {
 	for _, path := range workloadPaths {
@@ -121,7 +121,7 @@ func listImages(ctx context.Context, api kubeapi.Client, path string) (images []
 				Template *workload // A PodTemplate has it outside any spec.
 			}
 		}
-		if err := api.Get(ctx, path+"?limit="+pageSize+"&continue="+url.QueryEscape(next), &page); err != nil {
+		if err := api.Get(ctx, fmt.Sprintf("%s?limit=%d&continue=%s", path, pageSize, url.QueryEscape(next)), &page); err != nil {
 			return nil, err
 		}
 		for _, item := range page.Items {

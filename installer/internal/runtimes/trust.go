@@ -54,7 +54,7 @@ func (r runtime) accesses() (map[string]access, error) {
 		if hostOf(name) == own.host {
 			continue
 		}
-		d, err := registry.DestinationAt(r.Cluster, name)
+		d, err := registry.DestinationFor(r.Cluster, name)
 		if err != nil {
 			return nil, err
 		}

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode"
 
+	"kkbundle.dev/kkbundle/internal/archname"
 	"kkbundle.dev/kkbundle/internal/imageref"
 	"kkbundle.dev/kkbundle/manifest/internal/yamlfile"
 )
@@ -138,10 +139,10 @@ func password(text string) (string, error) {
 
 // Arch accepts the architectures of hosts, also as uname spells them.
 func Arch(text string) (string, error) {
-	switch strings.TrimPrefix(strings.ToLower(text), "linux/") {
-	case "amd64", "x86_64", "x86-64":
+	switch archname.Go(strings.TrimPrefix(strings.ToLower(text), "linux/")) {
+	case "amd64":
 		return "amd64", nil
-	case "arm64", "aarch64", "arm64/v8":
+	case "arm64", "arm64/v8":
 		return "arm64", nil
 	}
 	return OneOf(text, "amd64", "arm64")

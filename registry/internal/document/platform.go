@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"kkbundle.dev/kkbundle/internal/archname"
 )
 
 // Platform is what an image runs on. The zero value is for content that does not run.
@@ -14,11 +16,8 @@ type Platform struct {
 	OS, Arch, Variant string
 }
 
-var (
-	archAliases = map[string]string{"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
-	// baseVariants are what runtimes assume of an image that states no variant.
-	baseVariants = map[string]string{"amd64": "v1", "arm64": "v8", "arm": "v7"}
-)
+// baseVariants are what runtimes assume of an image that states no variant.
+var baseVariants = map[string]string{"amd64": "v1", "arm64": "v8", "arm": "v7"}
 
 func newPlatform(os, arch, variant string) Platform {
 	if arch == "" || arch == "unknown" {
@@ -27,7 +26,7 @@ func newPlatform(os, arch, variant string) Platform {
 	if variant != "" && !strings.HasPrefix(variant, "v") {
 		variant = "v" + variant
 	}
-	return Platform{cmp.Or(os, "linux"), cmp.Or(archAliases[arch], arch), variant}
+	return Platform{cmp.Or(os, "linux"), archname.Go(arch), variant}
 }
 
 // ParsePlatform reads "arm64", "arm/v7" or "linux/arm/v7".

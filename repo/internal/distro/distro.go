@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"kkbundle.dev/kkbundle/internal/archname"
 )
 
 // Archive is a repository to take packages from.
@@ -76,7 +78,7 @@ func (s System) DebArch() string {
 
 // RPMArch returns rpm's name for the architecture.
 func (s System) RPMArch() string {
-	return cmp.Or(map[string]string{"amd64": "x86_64", "arm64": "aarch64", "386": "i686", "arm": "armv7hl", "loong64": "loongarch64"}[s.Arch], s.Arch)
+	return cmp.Or(map[string]string{"386": "i686", "arm": "armv7hl", "loong64": "loongarch64"}[s.Arch], archname.Machine(s.Arch))
 }
 
 // Major returns the version up to its first dot.
