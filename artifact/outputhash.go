@@ -18,17 +18,15 @@ type outputHasher struct {
 
 	mu      sync.Mutex
 	changed *sync.Cond
-	// caughtUp is signalled at the end of each range, and on failure.
-	caughtUp *sync.Cond
-	ready    map[int64]int64 // the end of each written range, by its start
-	at       int64
-	hashes   []hash.Hash
-	err      error
+	ready   map[int64]int64 // the end of each written range, by its start
+	at      int64
+	hashes  []hash.Hash
+	err     error
 }
 
 func newOutputHasher(out *parts.Writer) *outputHasher {
 	h := &outputHasher{out: out, ready: map[int64]int64{}}
-	h.changed, h.caughtUp = sync.NewCond(&h.mu), sync.NewCond(&h.mu)
+	h.changed = sync.NewCond(&h.mu)
 	h.done.Go(h.follow)
 	return h
 }
@@ -37,7 +35,6 @@ func (h *outputHasher) follow() {
 	buffer := make([]byte, 512<<10)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	defer h.caughtUp.Broadcast()
 	for h.err == nil {
 		end, ok := h.ready[h.at]
 		if !ok {
@@ -58,8 +55,6 @@ func (h *outputHasher) follow() {
 		delete(h.ready, h.at)
 		if h.at += int64(len(piece)); h.at < end {
 			h.ready[h.at] = end
-		} else {
-			h.caughtUp.Broadcast()
 		}
 		if err != nil {
 			h.err = err
@@ -74,26 +69,6 @@ func (h *outputHasher) written(start, end int64) {
 	defer h.mu.Unlock()
 	h.ready[start] = end
 	h.changed.Broadcast()
-}
-
-// maxBacklog is how much may be ready to hash before keepUp waits.
-const maxBacklog = 32 << 20
-
-// keepUp holds a writer back while the hasher is behind. It is one goroutine among many, and would
-// otherwise be left to do most of its work at the end, on one core.
-func (h *outputHasher) keepUp(ctx context.Context) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for h.err == nil && ctx.Err() == nil {
-		end := h.at
-		for h.ready[end] > end && end-h.at <= maxBacklog {
-			end = h.ready[end]
-		}
-		if end-h.at <= maxBacklog {
-			return
-		}
-		h.caughtUp.Wait()
-	}
 }
 
 // sums waits for all that was written, in which there must be no gap, and returns each file's hash so far.

@@ -198,7 +198,6 @@ func (w *Writer) fillStored(ctx context.Context, s *slot, content io.Reader) (sl
 	}
 	s.SHA256 = hash
 	w.hasher.written(s.Offset, s.End())
-	w.hasher.keepUp(ctx)
 	return filled, nil
 }
 
