@@ -132,7 +132,7 @@ func (s *scenario) renewExpired(t *testing.T, from, to string) {
 	}
 	// Its API server gives up on etcd.
 	check(t, s.Eventually(lab.Patience, func() error {
-		return s.Hosts[0].Sh("cat /var/log/pods/kube-system_kube-apiserver*/*/*.log | grep -c 'certificate has expired'").Err()
+		return s.Hosts[0].Sh("cat /var/log/pods/kube-system_kube-apiserver*/*/*.log | grep -c 'authentication handshake failed'").Err()
 	}))
 	s.cluster.Kubectl("--request-timeout=2s", "get", "--raw", "/readyz").Want(t, 1)
 	if parts := expired(1); len(parts) != 4 || parts["kubelet"] != len(s.Hosts)-1 {
