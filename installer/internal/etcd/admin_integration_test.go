@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"kkbundle.dev/kkbundle/installer/internal/apitest"
@@ -32,8 +33,9 @@ func must(t *testing.T, err error) {
 }
 
 // realCluster runs three members on loopback addresses, with mutual TLS. Only the first one's host is connected.
-func realCluster(t *testing.T) Admin {
+func realCluster(t *testing.T) (_ Admin, stop map[string]func()) {
 	t.Helper()
+	stop = map[string]func(){}
 	ca, err := pki.NewCA("test")
 	must(t, err)
 	pair, err := ca.Ensure(pki.Pair{}, "member", "127.0.0.1", "127.0.0.2", "127.0.0.3")
@@ -49,10 +51,15 @@ func realCluster(t *testing.T) Admin {
 		ip := fmt.Sprint("127.0.0.", i+1)
 		cluster.Spec.Hosts[i].InternalAddress = ip
 		client, peer := "https://"+ip+":"+port, "http://"+ip+":"+peerPort
-		apitest.Start(t, nt.Programs(t, "etcd")[0], fmt.Sprint("--name=m", i+1), "--data-dir="+t.TempDir(), "--unsafe-no-fsync",
+		member := exec.CommandContext(t.Context(), nt.Programs(t, "etcd")[0], fmt.Sprint("--name=m", i+1), "--data-dir="+t.TempDir(), "--unsafe-no-fsync",
+			"--election-timeout=2000", // A verdict on its health then takes longer than a probe waits, as it does on hosts.
 			"--listen-client-urls="+client, "--advertise-client-urls="+client, "--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer,
 			"--initial-cluster="+strings.ReplaceAll("m1=http://127.0.0.1:P,m2=http://127.0.0.2:P,m3=http://127.0.0.3:P", "P", peerPort),
 			"--client-cert-auth", "--trusted-ca-file="+files.CAFile, "--cert-file="+files.CertFile, "--key-file="+files.KeyFile)
+		must(t, member.Start())
+		end := sync.OnceFunc(func() { _, _ = member.Process.Kill(), member.Wait() })
+		stop[cluster.Spec.Hosts[i].Name] = end
+		t.Cleanup(end)
 	}
 	conn, err := host.Local(t.Context(), slices.Concat(Procs, converge.Procs)...)
 	must(t, err)
@@ -61,11 +68,12 @@ func realCluster(t *testing.T) Admin {
 	s.Hosts = []*site.Host{{Name: "n1", Conn: conn, Facts: &facts.Facts{State: &state.State{}}}}
 	return Admin{s, func(_ *site.Host, endpoint string) access {
 		return access{endpoint, files.CAFile, files.CertFile, files.KeyFile}
-	}}
+	}}, stop
 }
 
 func TestAdminOfRealEtcd(t *testing.T) {
-	a, ctx := realCluster(t), t.Context()
+	ctx := t.Context()
+	a, stop := realCluster(t)
 	must(t, a.AwaitHealthy(ctx))
 	members, err := a.Members(ctx)
 	must(t, err)
@@ -96,6 +104,18 @@ func TestAdminOfRealEtcd(t *testing.T) {
 	must(t, a.AwaitHealthy(ctx))
 	left, err := a.Members(ctx)
 	if want := fmt.Sprint(slices.Delete(members, leader, leader+1)); err != nil || fmt.Sprint(left) != want {
-		t.Errorf("got %v and %v, want %s", left, err, want)
+		t.Fatalf("got %v and %v, want %s", left, err, want)
 	}
+
+	stop[left[1].Host]()
+	alone, err := a.Members(ctx)
+	must(t, err)
+	if _, err := alone.Source(""); err == nil || alone[0].Revision == 0 || !strings.Contains(fmt.Sprint(alone[0].Problem), "quorum") {
+		t.Fatalf("with no quorum: %#v", alone)
+	}
+	last, err := a.OpenSnapshot(ctx, alone[0])
+	must(t, err)
+	defer last.Close()
+	_, err = io.Copy(io.Discard, last)
+	must(t, err)
 }

@@ -137,10 +137,9 @@ func probeMember(ctx context.Context, p probe, _ io.Reader) (r Report, err error
 		return Report{Peers: list.Members}, err
 	}
 	var verdict struct{ Health, Reason string }
-	// etcd itself takes seven seconds to say that it has no quorum.
-	if err := g.ask(ctx, 8*time.Second, "/health", nil, &verdict); err != nil {
-		return r, err
-	}
+	health := make(chan error, 1)
+	// With no quorum, etcd takes five seconds and two election timeouts to say so, but gives its status at once.
+	go func() { health <- g.ask(ctx, 8*time.Second, "/health", nil, &verdict) }()
 	// The rest is detail, from a gateway that an external etcd may have turned off.
 	var status struct {
 		Header struct {
@@ -152,17 +151,18 @@ func probeMember(ctx context.Context, p probe, _ io.Reader) (r Report, err error
 		DBSize    int64  `json:",string"`
 		IsLearner bool
 	}
-	patience := 3 * time.Second
-	if verdict.Health != "true" {
-		patience = time.Second
-	}
-	_ = g.ask(ctx, patience, "/v3/maintenance/status", []byte("{}"), &status)
+	_ = g.ask(ctx, 3*time.Second, "/v3/maintenance/status", []byte("{}"), &status)
 	id := status.Header.ID
 	r = Report{ID: id, Version: status.Version, Leader: id != 0 && id == status.Leader, Learner: status.IsLearner, DBBytes: status.DBSize, Revision: status.Header.Revision}
-	if verdict.Health != "true" {
+	switch err := <-health; {
+	case id != 0 && errors.Is(err, context.DeadlineExceeded):
+		return r, errors.New("it runs, but takes no decisions, and may lack a quorum")
+	case err != nil:
+		return r, err
+	case verdict.Health != "true":
 		return r, fmt.Errorf("it is not healthy: %s", cmp.Or(verdict.Reason, "it gives no reason, and may lack a quorum"))
 	}
-	_ = g.ask(ctx, patience, "/v3/cluster/member/list", []byte("{}"), &list)
+	_ = g.ask(ctx, 3*time.Second, "/v3/cluster/member/list", []byte("{}"), &list)
 	r.Peers = list.Members
 	return r, nil
 }
