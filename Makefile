@@ -7,10 +7,12 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 COMMIT ?= $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
 LINK = -s -w -X kkbundle.dev/kkbundle/internal/buildinfo.commit=$(COMMIT)
 BUILD = go build -ldflags '$(LINK)'
+# lint runs go vet. The other set of its checks that go test runs would analyse every dependency once more.
+TEST = go test -vet=off
 NATIVE = bin/kkbundle$(shell go env GOEXE)
 
 # The scenarios run one at a time against the program that `native` has just built.
-E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' go test -tags e2e -count=1 -v
+E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' $(TEST) -tags e2e -count=1 -v
 
 .PHONY: build native test lint portable integration conformance lab e2e e2e-all demo bench dist clean
 
@@ -24,7 +26,7 @@ native:
 
 # Needs no root and no network.
 test:
-	go test ./...
+	$(TEST) ./...
 
 lint:
 	go vet -tags integration,e2e ./...
@@ -38,13 +40,13 @@ portable:
 
 # The packages with tests that need root or heavy programs.
 integration:
-	go test -tags integration -timeout 30m $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)))
+	$(TEST) -tags integration -timeout 30m $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)))
 
 # The OCI distribution conformance suite is a module of its own, and stays out of go.mod.
 CONFORMANCE = github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
 conformance:
 	GOBIN='$(CURDIR)/bin/tools' go install $(CONFORMANCE)
-	PATH='$(CURDIR)/bin/tools':"$$PATH" go test -tags integration -count=1 -v -run '^TestConformance' ./registry
+	PATH='$(CURDIR)/bin/tools':"$$PATH" $(TEST) -tags integration -count=1 -v -run '^TestConformance' ./registry
 
 # Installs the lab's Debian packages and fills its cache. Needs root, as do the targets below.
 lab:

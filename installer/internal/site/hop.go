@@ -1,9 +1,10 @@
 package site
 
 import (
+	"slices"
+
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/needs"
-	"slices"
 )
 
 // Hop returns the site as it is to be at one hop of an upgrade. earlier is the hop before it, or nil.
