@@ -70,13 +70,13 @@ func TestDeleteNode(t *testing.T) {
 	}
 	s.install("-y").Must(t)
 	p := s.poll(t, "node1", "node2", "node4")
-	members := func(t *testing.T) int {
+	members := func() int {
 		return strings.Count(s.Kkbundle("status", "-f", "cluster.yaml", "--json").Stdout, `"leader"`)
 	}
 
 	t.Run("a name that nobody knows", func(t *testing.T) { s.deleteNode("node9", "-y").Want(t, 2, "node9") })
 	require(t, "a dead control plane", func(t *testing.T) {
-		equal(t, "members", members(t), 3)
+		equal(t, "members", members(), 3)
 		check(t, third.Stop())
 		s.deleteNode("node1", "-y").Want(t, 4, "quorum", "node3")
 		s.deleteNode("node3", "-y").Want(t, 0, "without being cleaned", "node3 is out")
@@ -91,7 +91,7 @@ func TestDeleteNode(t *testing.T) {
 		s.deleteNode("node3", "--dry-run").Want(t, 0, nothingToDo)
 		s.install("--dry-run").Want(t, 0, "join the cluster as a control plane")
 		writeRoles(t, []*lab.Host{first, second, worker}, "control-plane: [node1, node2], worker: [node1, node2, node4]", settings)
-		equal(t, "members", members(t), 2)
+		equal(t, "members", members(), 2)
 	})
 	t.Run("a host that is only missing from the file stays", func(t *testing.T) {
 		file := read(t, "cluster.yaml")
@@ -116,7 +116,7 @@ func TestDeleteNode(t *testing.T) {
 		writeRoles(t, []*lab.Host{second, worker}, "control-plane: [node2], worker: [node2, node4]", settings)
 		s.install("--dry-run").Want(t, 0, nothingToDo)
 		s.Kkbundle("status", "-f", "cluster.yaml").Must(t)
-		equal(t, "members", members(t), 1)
+		equal(t, "members", members(), 1)
 		lacks(t, "the worker", worker.Sh("cat /etc/hosts; ip route").Must(t), first.Address, third.Address)
 		// A new Service needs the worker's kube-proxy to have found the API again.
 		s.greet(t, "node4", "node2")

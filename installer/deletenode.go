@@ -67,7 +67,7 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 		r.site.Notef("%s is not in the Cluster file, so its host is not cleaned, and a kubelet that still runs there registers again when it restarts: "+
 			"to clean it, list it under hosts (it needs no role) and run this command again", name)
 	}
-	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(ctx, r, rm, service, o.All) }); err != nil || !r.proceeded {
+	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(r, rm, service, o.All), nil }); err != nil || !r.proceeded {
 		return err
 	}
 	fmt.Fprintf(r.out, "%s is out of cluster %s\n", name, r.site.Record.Name)
@@ -80,15 +80,11 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	return r.saveKubeconfig(ctx, o.KubeconfigOut) // The old one may name the host that has left.
 }
 
-func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, service *registrysvc.Service, all bool) (steps, error) {
+func deleteNodeSteps(r *run, rm *removal.Removal, service *registrysvc.Service, all bool) steps {
 	if !rm.Known() {
-		return nil, nil
+		return nil
 	}
 	s := r.site
-	following, err := r.follow(ctx)
-	if err != nil {
-		return nil, err
-	}
 	lead, clean := []*site.Host{s.Lead}, teardown.Teardown{Site: s, All: all}
 	onLeaving := func(st step, observe site.Observer) step {
 		if rm.Leaving != nil {
@@ -98,7 +94,7 @@ func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, service *
 		return st
 	}
 	// Nothing stops on the host before all others have turned away from it.
-	before := slices.Concat(steps{s.Step(step{Name: "drain"}, lead, rm.Drain)}, r.claimAs(s.Record), following,
+	before := slices.Concat(steps{s.Step(step{Name: "drain"}, lead, rm.Drain)}, r.claimAs(s.Record), r.follow(),
 		steps{
 			s.Step(step{Name: "pod-hosts"}, s.Nodes(), osconfig.PodHosts(s)),
 			s.Step(step{Name: "registry"}, registrysvc.Copies(s), site.Sequence(service.Inherit(rm.Leaving), service.Peers)),
@@ -117,7 +113,7 @@ func deleteNodeSteps(ctx context.Context, r *run, rm *removal.Removal, service *
 		// The rules are worked out from the hosts that were reached, and would shut the others out.
 		s.Step(step{Name: "firewall", Needs: names{"node"}}, only(len(r.unreached) == 0, s.Hosts), security.Observe(s)),
 		onLeaving(step{Name: "remove", Needs: names{"node"}}, clean.Rest),
-	), nil
+	)
 }
 
 // roleLeaving has a host contacted that the file lists with no role.

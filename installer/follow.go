@@ -1,8 +1,6 @@
 package installer
 
 import (
-	"context"
-
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/deploy"
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
@@ -12,7 +10,7 @@ import (
 
 // follow returns the steps that make the site's hosts depend on each other alone, so that one which is not among
 // them can go: hosts files, balancers, etcd's endpoints and the certificates' names. It needs no bundle, and applies no other setting.
-func (r *run) follow(context.Context) (steps, error) {
+func (r *run) follow() steps {
 	s := r.site
 	set := settings.OfHosts(control.New(s))
 	return steps{
@@ -20,5 +18,5 @@ func (r *run) follow(context.Context) (steps, error) {
 		s.Step(step{Name: "balancer"}, set.Order(), deploy.ForBalancers(s).Rebalance),
 		s.Step(step{Name: "settings"}, set.Order(), set.Node),
 		s.Step(step{Name: "cluster-settings", Needs: names{"hosts", "balancer", "settings"}}, []*site.Host{s.Lead}, set.Shared),
-	}, nil
+	}
 }
