@@ -146,18 +146,20 @@ func (b *countedBody) Close() error {
 func TestPiecesKeepToTheLimitOfConnections(t *testing.T) {
 	data := content(3, 20*pieceSize)
 	var open, pieces atomic.Int64
-	start := func(offset, length int64) (*Body, error) {
+	start := func(offset, length int64) *Body {
 		if n := open.Add(1); n > MaxConnsPerHost {
 			t.Errorf("%d transfers at once", n)
 		}
-		return &Body{ReadCloser: &countedBody{bytes.NewReader(data[offset : offset+length]), &open, true}, Offset: offset}, nil
+		return &Body{ReadCloser: &countedBody{bytes.NewReader(data[offset : offset+length]), &open, true}, Offset: offset}
 	}
 	src := Source{
 		Size: int64(len(data)), SHA256: Sum(data),
-		Open: func(_ context.Context, offset int64) (*Body, error) { return start(offset, int64(len(data))-offset) },
+		Open: func(_ context.Context, offset int64) (*Body, error) {
+			return start(offset, int64(len(data))-offset), nil
+		},
 		OpenRange: func(_ context.Context, offset, length int64) (*Body, error) {
 			pieces.Add(1)
-			return start(offset, length)
+			return start(offset, length), nil
 		},
 	}
 	store := NewStore(nil, Patience{}, nil)
