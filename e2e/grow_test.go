@@ -79,6 +79,7 @@ func TestGrow(t *testing.T) {
 		check(t, err)
 		check(t, served.VerifyHostname("10.77.0.12"))
 		s.greet(t, "node3", "node4")
+		polls.wantNoFailure(t)
 	})
 	t.Run("a bad setting of etcd stops at the first member, which gets its old one back", func(t *testing.T) {
 		others := running(t, s.Hosts[1:], "etcd")

@@ -14,7 +14,7 @@ import (
 
 // Forget observes that the record lists nothing that has left the file. Nothing is uninstalled: its volumes and its users' objects would go with it.
 func (d *Deployer) Forget(ctx context.Context, _ *site.Host) (work engine.Work, _ error) {
-	if !d.Up() || d.partial || d.err != nil {
+	if !d.Up() || d.partial || len(d.all) == 0 { // There are none if they could not be worked out.
 		return nil, nil
 	}
 	applied, err := d.readRecord(ctx)

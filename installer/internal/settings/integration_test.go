@@ -31,50 +31,59 @@ func TestAmendingGivesWhatKubeadmWrites(t *testing.T) {
 		must(t, err)
 		version := release(strings.TrimSpace(string(out)))
 		t.Run(version, func(t *testing.T) {
-			drafts := map[string]drafted{}
-			for name, path := range map[string]string{amend.APIServer: "", "kube-controller-manager": "", "kubelet": kubeletConfig} {
-				// written returns the part for some settings, and its file as kubeadm writes it.
-				written := func(spec string) (*Settings, part, files) {
-					s := settingsOf(t, version, spec)
-					p, phase := part{name: name, path: site.StaticPods + "/" + name + ".yaml", open: amend.Pod, wish: s.wishes.Cluster.OfPod(name)}, "control-plane all"
-					if path != "" {
-						p, phase = part{name: name, path: path, open: amend.Fields, wish: s.wishes.Kubelet}, "kubelet-start"
-					}
-					config, err := kubeadm.Init(s.Input, kubeadm.Node{Host: s.Input.Cluster.Host("cp1")}, kubeadm.Secrets{})
-					must(t, err)
-					result, known := drafts[name+spec]
-					if !known {
-						result, err = draftProc.Call(t.Context(), conn, draft{program, version[:strings.LastIndex(version, ".")], strings.Fields(phase), config, p.path})
-						must(t, err)
-						drafts[name+spec] = result
-					}
-					if slices.Contains(result.Unknown, "noSuchField") != (spec == many) {
-						t.Errorf("unknown fields: %q", result.Unknown)
-					}
-					p.spell = func(context.Context) (amend.Values, error) { return valuesOf(t, p.open, result.Text), nil }
-					return s, p, files{p.path: result.Text}
-				}
-				s, p, have := written(plain)
-				_, was, changes, err := s.amended(t.Context(), p, have, record{})
-				if must(t, err); len(changes) > 0 {
-					t.Errorf("%s: just written, and yet: %q", name, changes)
-				}
-				for _, spec := range []string{many, plain} {
-					s, p, want := written(spec)
-					have, was, changes, err = s.amended(t.Context(), p, have, was)
-					must(t, err)
-					got, wanted := valuesOf(t, p.open, have[p.path]), valuesOf(t, p.open, want[p.path])
-					for _, key := range got.Differing(wanted) {
-						t.Errorf("%s after %q: still to %s", name, changes, amend.Describe(key, got, wanted))
-					}
-					// An upgrade writes the file afresh.
-					for _, r := range []record{was, {}} {
-						if next, _, changes, err := s.amended(t.Context(), p, want, r); err != nil || !maps.Equal(next, want) {
-							t.Errorf("%s: kubeadm's own file needs %q, %v", name, changes, err)
-						}
-					}
-				}
+			for _, name := range []string{amend.APIServer, "kube-controller-manager", "kubelet"} {
+				k := realKubeadm{conn, program, version}
+				wantRoundTrip(t, k.write(t, name, plain), k.write(t, name, many))
 			}
 		})
+	}
+}
+
+type realKubeadm struct {
+	conn             *host.Conn
+	program, version string
+}
+
+// written is a part with some settings, and its file as kubeadm writes it for them.
+type written struct {
+	*Settings
+	part part
+	file files
+}
+
+func (k realKubeadm) write(t *testing.T, name, spec string) written {
+	s := settingsOf(t, k.version, spec)
+	p, phase := part{name: name, path: site.StaticPods + "/" + name + ".yaml", open: amend.Pod, wish: s.wishes.Cluster.OfPod(name)}, "control-plane all"
+	if name == "kubelet" {
+		p, phase = part{name: name, path: kubeletConfig, open: amend.Fields, wish: s.wishes.Kubelet}, "kubelet-start"
+	}
+	config, err := kubeadm.Init(s.Input, kubeadm.Node{Host: s.Input.Cluster.Host("cp1")}, kubeadm.Secrets{})
+	must(t, err)
+	result, err := draftProc.Call(t.Context(), k.conn, draft{k.program, k.version[:strings.LastIndex(k.version, ".")], strings.Fields(phase), config, p.path})
+	must(t, err)
+	if slices.Contains(result.Unknown, "noSuchField") != (spec == many) {
+		t.Errorf("unknown fields: %q", result.Unknown)
+	}
+	p.spell = func(context.Context) (amend.Values, error) { return valuesOf(t, p.open, result.Text), nil }
+	return written{s, p, files{p.path: result.Text}}
+}
+
+func wantRoundTrip(t *testing.T, first, second written) {
+	have, was := first.file, record{}
+	for _, w := range []written{first, second, first} {
+		var changes []string
+		var err error
+		have, was, changes, err = w.amended(t.Context(), w.part, have, was)
+		must(t, err)
+		got, wanted := valuesOf(t, w.part.open, have[w.part.path]), valuesOf(t, w.part.open, w.file[w.part.path])
+		for _, key := range got.Differing(wanted) {
+			t.Errorf("%s after %q: still to %s", w.part.name, changes, amend.Describe(key, got, wanted))
+		}
+		// An upgrade writes the file afresh.
+		for _, r := range []record{was, {}} {
+			if next, _, changes, err := w.amended(t.Context(), w.part, w.file, r); err != nil || !maps.Equal(next, w.file) {
+				t.Errorf("%s: kubeadm's own file needs %q, %v", w.part.name, changes, err)
+			}
+		}
 	}
 }
