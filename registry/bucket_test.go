@@ -3,12 +3,12 @@
 package registry
 
 import (
-	"github.com/google/go-containerregistry/pkg/name"
 	"net"
 	"os"
 	"os/exec"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"kkbundle.dev/kkbundle/internal/bundletest"

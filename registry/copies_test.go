@@ -3,8 +3,6 @@ package registry
 import (
 	"encoding/json"
 	"fmt"
-	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,6 +14,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"kkbundle.dev/kkbundle/internal/atomicfile"
 	"kkbundle.dev/kkbundle/internal/bundletest"
@@ -156,7 +156,8 @@ func TestAnImageWithSHA512DigestsIsCopiedAndKept(t *testing.T) {
 		request := must(http.NewRequestWithContext(t.Context(), method, embeddedURL+"/v2/a/b/"+strings.Replace(path, "DIGEST", id.String(), 1), strings.NewReader(content)))
 		request.SetBasicAuth(copies[0].Username, copies[0].Password)
 		request.Header.Set("Content-Type", mediaType)
-		response := must(copies[0].transport.RoundTrip(request))
+		response, err := copies[0].transport.RoundTrip(request)
+		check(t, err)
 		defer response.Body.Close()
 		equal(t, path, response.StatusCode, http.StatusCreated)
 		return fmt.Sprintf(`{"mediaType": %q, "digest": %q, "size": %d}`, mediaType, id, len(content))

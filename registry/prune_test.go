@@ -133,7 +133,7 @@ func TestPruneTakesSignaturesWithTheirImages(t *testing.T) {
 	repository := must(name.NewRepository(embeddedAddress + "/a/b"))
 	for _, image := range b.Index().Images {
 		subject := must(remote.Head(repository.Digest(image.Digest), options...))
-		referrer := mutate.Subject(mutate.MediaType(must(random.Image(10, 1)), types.OCIManifestSchema1), *subject).(v1.Image)
+		referrer, _ := mutate.Subject(mutate.MediaType(must(random.Image(10, 1)), types.OCIManifestSchema1), *subject).(v1.Image)
 		check(t, remote.Write(repository.Tag(strings.Replace(image.Digest, ":", "-", 1)+".sig"), must(random.Image(10, 1)), options...))
 		check(t, remote.Push(repository.Digest(must(referrer.Digest()).String()), referrer, options...))
 	}

@@ -18,10 +18,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go/aws"             //nolint:staticcheck // It is the release that distribution's driver uses.
-	"github.com/aws/aws-sdk-go/aws/credentials" //nolint:staticcheck // The same.
-	"github.com/aws/aws-sdk-go/aws/session"     //nolint:staticcheck // The same.
-	"github.com/aws/aws-sdk-go/service/s3"      //nolint:staticcheck // The same.
+	"github.com/aws/aws-sdk-go/aws"
+	"github.com/aws/aws-sdk-go/aws/credentials"
+	"github.com/aws/aws-sdk-go/aws/session"
+	"github.com/aws/aws-sdk-go/service/s3"
 )
 
 // The server's login and its one bucket.
@@ -66,7 +66,7 @@ func New(t *testing.T, ip string, dial func(ctx context.Context, network, addres
 		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 		check(t, err)
 		defer listener.Close()
-		port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port) //nolint:forcetypeassert // It is a TCP listener.
+		port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port) //nolint:errcheck // It is a TCP listener.
 		s.Args, s.Endpoint = append(s.Args, "-"+name+"="+port), "https://"+net.JoinHostPort(ip, port)
 	}
 

@@ -6,7 +6,6 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
 )
 
@@ -44,11 +43,4 @@ func registries(ctx context.Context, s *site.Site) []Registry {
 		}
 		return r
 	})
-}
-
-func namesOf(specs []*manifest.Host) (names []string) {
-	for _, spec := range specs {
-		names = append(names, spec.NodeName())
-	}
-	return names
 }

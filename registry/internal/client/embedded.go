@@ -49,7 +49,7 @@ func (c *Client) post(ctx context.Context, path string, request any) (io.ReadClo
 		return nil, err
 	}
 	r := Request{Method: http.MethodPost, URL: path, Login: BasicLogin}
-	resp, err := c.Expect(ctx, r.WithBytes("application/json", data), http.StatusOK) //nolint:bodyclose // The caller does.
+	resp, err := c.Expect(ctx, r.WithBytes("application/json", data), http.StatusOK)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/opencontainers/go-digest"
 	"io"
 	"maps"
 	"net/http"
@@ -14,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
 	"kkbundle.dev/kkbundle/internal/ocigraph"
@@ -205,7 +205,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 // lock excludes all others that lock the same name, until the function that it returns is called.
 func (s *registry) lock(name string) (unlock func()) {
 	entry, _ := s.locks.LoadOrStore(name, new(sync.Mutex))
-	mu := entry.(*sync.Mutex) //nolint:forcetypeassert // It holds nothing else.
+	mu := entry.(*sync.Mutex) //nolint:errcheck // It holds nothing else.
 	mu.Lock()
 	return mu.Unlock
 }

@@ -27,7 +27,7 @@ type summary struct {
 // summarize reads a manifest. Distribution has accepted it, so the limits of document.Parse do not apply.
 func (s *store) summarize(ctx context.Context, id string) (summary, error) {
 	if known, ok := s.documents.Load(id); ok {
-		return known.(summary), nil //nolint:forcetypeassert // It holds nothing else.
+		return known.(summary), nil //nolint:errcheck // It holds nothing else.
 	}
 	data, err := s.GetContent(ctx, blobDir(id)+"/data")
 	if err != nil {

@@ -90,7 +90,7 @@ func (p *peers) ask(ctx context.Context, address string, request client.Request,
 	if timer.Stop(); err != nil {
 		return false
 	}
-	defer client.Discard(resp)
+	defer resp.Body.Close()
 	use(resp)
 	return true
 }

@@ -90,29 +90,7 @@ func (s *registry) planSweep(ctx context.Context, unwanted map[string][]string) 
 	if err := s.checkListing(ctx, w.kept); err != nil {
 		return w, err
 	}
-	// Each of these has digests, and REPOSITORY@DIGEST for the link to one.
-	needed, released := map[string]bool{}, map[string]bool{}
-	for name, repository := range w.kept {
-		for id, m := range repository.Manifests {
-			set := needed
-			if slices.Contains(unwanted[name], id) {
-				set = released
-				if delete(repository.Manifests, id); len(m.Children) > 0 {
-					w.indexes = append(w.indexes, revisionDir(name, id))
-				} else {
-					w.manifests = append(w.manifests, revisionDir(name, id))
-				}
-			}
-			for _, part := range slices.Concat([]string{id}, m.Blobs) {
-				set[part], set[name+"@"+part] = true, true
-			}
-		}
-		for tag, t := range repository.Tags {
-			if _, kept := repository.Manifests[t.Digest]; !kept {
-				w.tags = append(w.tags, tagDir(name, tag))
-			}
-		}
-	}
+	needed, released := w.drop(unwanted)
 	goes := func(key string, info driver.FileInfo) bool {
 		return !needed[key] && (released[key] || time.Since(info.ModTime()) > pushGrace)
 	}
@@ -145,6 +123,34 @@ func (s *registry) planSweep(ctx context.Context, unwanted map[string][]string) 
 		}
 		return nil
 	})
+}
+
+// drop takes manifests and their tags out of what is kept. It returns what the others need and what
+// these did, each as digests, and as REPOSITORY@DIGEST for the link to one.
+func (w *sweep) drop(unwanted map[string][]string) (needed, released map[string]bool) {
+	needed, released = map[string]bool{}, map[string]bool{}
+	for name, repository := range w.kept {
+		for id, m := range repository.Manifests {
+			set := needed
+			if slices.Contains(unwanted[name], id) {
+				set = released
+				if delete(repository.Manifests, id); len(m.Children) > 0 {
+					w.indexes = append(w.indexes, revisionDir(name, id))
+				} else {
+					w.manifests = append(w.manifests, revisionDir(name, id))
+				}
+			}
+			for _, part := range slices.Concat([]string{id}, m.Blobs) {
+				set[part], set[name+"@"+part] = true, true
+			}
+		}
+		for tag, t := range repository.Tags {
+			if _, kept := repository.Manifests[t.Digest]; !kept {
+				w.tags = append(w.tags, tagDir(name, tag))
+			}
+		}
+	}
+	return needed, released
 }
 
 // checkListing holds a listing against the origins. Not every store lists as Amazon's does,

@@ -10,8 +10,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/aws/aws-sdk-go/aws/request"      //nolint:staticcheck // It is the release that distribution's driver uses.
-	awss3 "github.com/aws/aws-sdk-go/service/s3" //nolint:staticcheck // The same.
+	"github.com/aws/aws-sdk-go/aws/request"
+	awss3 "github.com/aws/aws-sdk-go/service/s3"
 	"github.com/distribution/distribution/v3/registry/storage/driver"
 	s3 "github.com/distribution/distribution/v3/registry/storage/driver/s3-aws"
 
