@@ -120,7 +120,7 @@ func backupWork(ctx context.Context, s *site.Site, path string, file *atomicfile
 		return nil, engine.Explain(err, nil, "'kkbundle status' shows the members; if certificates have expired, run 'kkbundle certs renew'")
 	}
 	contents.EtcdVersion = source.Version
-	what := fmt.Sprintf("write a snapshot of etcd's member %s, and %s of the PKI, to %s on this machine", source, count(len(contents.Files), "file"), path)
+	what := fmt.Sprintf("write a snapshot of etcd's member %s, and %s of the PKI, to %s on this machine", source, progress.Count(len(contents.Files), "file"), path)
 	return engine.Do(what, func(ctx context.Context) error {
 		snapshot, err := admin.OpenSnapshot(ctx, source)
 		if err != nil {

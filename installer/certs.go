@@ -12,6 +12,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // CheckCertificates lists every certificate with the days that it has left, and returns an error if one
@@ -38,9 +39,9 @@ func CheckCertificates(ctx context.Context, o Options) error {
 	}
 	switch {
 	case expired > 0:
-		return fmt.Errorf("%s cannot be used: 'kkbundle certs renew' renews those that have expired", count(expired, "certificate"))
+		return fmt.Errorf("%s cannot be used: 'kkbundle certs renew' renews those that have expired", progress.Count(expired, "certificate"))
 	case len(r.found) > 0:
-		return fmt.Errorf("the certificates of %s could not be read", count(len(r.found), "host"))
+		return fmt.Errorf("the certificates of %s could not be read", progress.Count(len(r.found), "host"))
 	}
 	return err
 }

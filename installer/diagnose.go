@@ -61,7 +61,7 @@ func Diagnose(ctx context.Context, o DiagnoseOptions) error {
 	}
 	defer r.close()
 
-	fmt.Fprintf(o.Stderr, "gathering from %s\n", count(len(r.site.Hosts), "host"))
+	fmt.Fprintf(o.Stderr, "gathering from %s\n", progress.Count(len(r.site.Hosts), "host"))
 	archive := diagnose.NewArchive(file, folder, r.log.Redact)
 	if logErr != nil {
 		archive.Gap("kkbundle.log", logErr)
@@ -81,9 +81,9 @@ func Diagnose(ctx context.Context, o DiagnoseOptions) error {
 	if err != nil {
 		return err
 	}
-	text := fmt.Sprintf("wrote %s (%s, %s)\n", output, progress.Size(info.Size()), count(entries, "file"))
+	text := fmt.Sprintf("wrote %s (%s, %s)\n", output, progress.Size(info.Size()), progress.Count(entries, "file"))
 	if gaps > 0 {
-		text += fmt.Sprintf("%s could not be gathered: see missing.txt in it\n", count(gaps, "item"))
+		text += fmt.Sprintf("%s could not be gathered: see missing.txt in it\n", progress.Count(gaps, "item"))
 	}
 	text += "keys, passwords and tokens are left out, but names and addresses are not: read it before it leaves the site"
 	screen.Print(o.Stdout, screen.Of(o.Stdout).Wrap("", 0, text))

@@ -15,6 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // execute plans the steps, shows the plan with the checks, asks, and runs them.
@@ -35,7 +36,7 @@ func (r *run) execute(ctx context.Context, list func() (steps, error)) error {
 		return err
 	}
 	if failed := r.found.Errors(); failed > 0 || !r.plannable {
-		return fault.Unmet.Errorf("%s failed, and nothing was changed", count(max(failed, 1), "check"))
+		return fault.Unmet.Errorf("%s failed, and nothing was changed", progress.Count(max(failed, 1), "check"))
 	}
 	if r.DryRun {
 		return nil
@@ -77,7 +78,7 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 	slices.Sort(sends)
 	sends = slices.Compact(sends)
 	if absent := slices.DeleteFunc(slices.Clone(sends), func(path string) bool { return r.Bundle.Has(path) }); len(absent) > 0 {
-		r.refuse("bundle", fmt.Errorf("the hosts lack %s that this delta leaves to its base, such as %s", count(len(absent), "file"), absent[0]),
+		r.refuse("bundle", fmt.Errorf("the hosts lack %s that this delta leaves to its base, such as %s", progress.Count(len(absent), "file"), absent[0]),
 			"give the bundle that it was built against with --base")
 	}
 	if r.found.Errors() > 0 || len(sends) == 0 {
@@ -128,7 +129,7 @@ func (r *run) listed() (hosts []report.Host) {
 }
 
 func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
-	progress := report.NewProgress(r.Stderr, site.Names(r.connected()), runner.Steps)
+	shown := report.NewProgress(r.Stderr, site.Names(r.connected()), runner.Steps)
 	runner.Notify = func(e engine.Event) {
 		switch e.Detail = r.log.Redact(e.Detail); e.Phase {
 		case engine.Waiting:
@@ -136,7 +137,7 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 		case engine.Working, engine.Failed, engine.Blocked:
 			r.log.Write(e.Host+": "+e.Step, e.Detail)
 		}
-		progress.Notify(e)
+		shown.Notify(e)
 	}
 	runner.Context = func(ctx context.Context, name, step string) context.Context {
 		return host.WithNotes(ctx, func(text string) {
@@ -145,13 +146,13 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 	}
 	told := len(r.site.Notes())
 	// A second Ctrl-C ends the process, so the terminal is put in order at the first.
-	stop := context.AfterFunc(ctx, progress.Close)
+	stop := context.AfterFunc(ctx, shown.Close)
 	stocking, stopStocking := context.WithCancel(ctx)
 	go r.depot.Stock(stocking)
 	defer stopStocking()
 	err := runner.Run(ctx)
 	stop()
-	progress.Close()
+	shown.Close()
 	terminal := screen.Of(r.Stderr)
 	for _, note := range r.site.Notes()[told:] {
 		r.log.Write("note", note)
@@ -164,7 +165,7 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 		}
 		return err
 	}
-	outcome := report.Outcome{Hosts: r.listed(), Failures: failures, Blocked: progress.Blocked(), Redact: r.log.Redact}
+	outcome := report.Outcome{Hosts: r.listed(), Failures: failures, Blocked: shown.Blocked(), Redact: r.log.Redact}
 	outcome.Write(r.Stderr, terminal)
 	outcome.WriteWhole(r.log.Writer())
 	where := ""
@@ -179,7 +180,7 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 	for _, f := range failures {
 		failed[f.Host] = true
 	}
-	return kind.Errorf("%s failed on %s; running it again goes on from there%s", r.name, count(len(failed), "host"), where)
+	return kind.Errorf("%s failed on %s; running it again goes on from there%s", r.name, progress.Count(len(failed), "host"), where)
 }
 
 // interrupted returns the error for a run that was told to stop, or nil.

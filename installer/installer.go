@@ -15,6 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/internal/atomicfile"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -95,7 +96,7 @@ func (r *run) install(ctx context.Context, o InstallOptions, list func() (steps,
 	}
 	if err == nil && r.proceeded {
 		fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", r.site.Record.Name, r.site.Record.Decisions.KubernetesVersion,
-			count(len(r.site.Nodes()), "node"))
+			progress.Count(len(r.site.Nodes()), "node"))
 	}
 	return err
 }
@@ -158,11 +159,4 @@ func DeleteCluster(ctx context.Context, o DeleteOptions) error {
 	r.refuseUnadopted()
 	r.plannable = true
 	return r.execute(ctx, func() (steps, error) { return deleteSteps(r, o.All), nil })
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

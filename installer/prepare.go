@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // prepare does the part of an install that can be done ahead of time.
@@ -14,7 +16,7 @@ func (r *run) prepare(ctx context.Context, o InstallOptions) error {
 		return preparation(all), err
 	})
 	if err == nil && r.proceeded {
-		fmt.Fprintf(r.out, "prepared %s: the same command without --prepare-only does the rest\n", count(len(r.site.Hosts), "host"))
+		fmt.Fprintf(r.out, "prepared %s: the same command without --prepare-only does the rest\n", progress.Count(len(r.site.Hosts), "host"))
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // Status shows the health of the hosts, nodes, etcd, registry and certificates, and returns an
@@ -27,7 +28,7 @@ func Status(ctx context.Context, o Options) error {
 	}
 	if err == nil && !report.Healthy {
 		err = fmt.Errorf("cluster %s is not healthy: %s\n'kkbundle install' repairs what has drifted; 'kkbundle diagnose' gathers logs",
-			report.Cluster, count(report.Count(status.Error), "error"))
+			report.Cluster, progress.Count(report.Count(status.Error), "error"))
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/repo"
 )
@@ -82,7 +83,7 @@ func unsurveyed(found preflight.Findings) error {
 	for _, f := range found {
 		fmt.Fprintf(&list, "\n  %s: %s: %s\n    fix: %s", f.Host, f.Check, f.Message, f.Fix)
 	}
-	return fault.Unmet.Errorf("%s could not be surveyed, so there is no Manifest:%s", count(len(found), "host"), list.String())
+	return fault.Unmet.Errorf("%s could not be surveyed, so there is no Manifest:%s", progress.Count(len(found), "host"), list.String())
 }
 
 func packageNames(wants []repo.Want) (names []string) {

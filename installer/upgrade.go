@@ -18,6 +18,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/upgrade"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // UpgradeOptions are what Upgrade takes besides.
@@ -56,7 +57,7 @@ func Upgrade(ctx context.Context, o UpgradeOptions) error {
 	if written != "" && written != version {
 		fmt.Fprintf(r.Stderr, "note: set kubernetes.version to %s in %s: install refuses any other from now on\n", version, r.Cluster.Path())
 	}
-	fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", s.Record.Name, version, count(len(s.Nodes()), "node"))
+	fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", s.Record.Name, version, progress.Count(len(s.Nodes()), "node"))
 	return nil
 }
 

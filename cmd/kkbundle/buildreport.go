@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder"
+	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/internal/progress"
 )
 
@@ -97,10 +97,10 @@ func printBuildNotes(w io.Writer, report *builder.Report) {
 // farSide returns what to carry and what to run. The commands are joined with &&, because tar
 // leaves a damaged program behind when it fails.
 func (f *buildFlags) farSide(report *builder.Report) string {
-	first := buildShellWord(filepath.Base(report.Result.Paths[0]))
+	first := host.Quote(filepath.Base(report.Result.Paths[0]))
 	carry, source := first, "tar -xzf "+first
 	if f.Writer.SplitSize > 0 {
-		parts := buildShellWord(filepath.Base(f.Output)) + ".[0-9]*"
+		parts := host.Quote(filepath.Base(f.Output)) + ".[0-9]*"
 		carry, source = "all the parts", "cat "+parts+" | tar -xzf -"
 	}
 	installers := report.Result.Index.FilesOf(artifact.Installer)
@@ -117,14 +117,14 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 	if filepath.Ext(f.base) == ".json" {
 		remarks += "add --base with the bundle that " + f.base + " came from, unless the hosts and the registry have its content already\n"
 	} else if f.base != "" {
-		bundle += " --base " + buildShellWord(filepath.Base(f.base))
+		bundle += " --base " + host.Quote(filepath.Base(f.base))
 	}
 	if f.cluster != "" {
-		cluster = " -f " + buildShellWord(filepath.Base(f.cluster))
+		cluster = " -f " + host.Quote(filepath.Base(f.cluster))
 		carry += ", with the Cluster file and the values files and hook materials beside it,"
 	}
 	if f.Writer.SignKey != nil {
-		public := buildShellWord(strings.TrimSuffix(filepath.Base(f.signKey), ".key") + ".pub")
+		public := host.Quote(strings.TrimSuffix(filepath.Base(f.signKey), ".key") + ".pub")
 		bundle += " --pubkey " + public
 		remarks += public + " is the public key; it should reach the far side by another way than the bundle\n"
 	}
@@ -138,13 +138,4 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 		remarks += fmt.Sprintf("on an %s machine, write linux-%[1]s for linux-%s\n", installers[1].Arch, installers[0].Arch)
 	}
 	return fmt.Sprintf("carry %s across, and run there:\n  %s\n%s", carry, strings.Join(steps, " &&\n  "), remarks)
-}
-
-var buildPlainWord = regexp.MustCompile(`^[\w.+@%,=:/-]+$`)
-
-func buildShellWord(s string) string {
-	if buildPlainWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -51,7 +51,7 @@ is down. Keys and authorities stay as they are.`,
 	}
 	var o installer.RenewOptions
 	cluster := addPlanFlags(cmd)
-	cmd.Flags().StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	addKubeconfigFlag(cmd, &o.KubeconfigOut)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if o.Options, err = cluster.load(cmd); err != nil {
 			return err

@@ -49,6 +49,10 @@ func addPlanFlags(cmd *cobra.Command) *clusterFlags {
 	return f
 }
 
+func addKubeconfigFlag(cmd *cobra.Command, path *string) {
+	cmd.Flags().StringVar(path, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+}
+
 // load reads the Cluster file and returns the options of an operation.
 func (f *clusterFlags) load(cmd *cobra.Command) (installer.Options, error) {
 	o := f.options
@@ -59,9 +63,7 @@ func (f *clusterFlags) load(cmd *cobra.Command) (installer.Options, error) {
 		return o, fault.Invalid.Errorf("--parallel must not be negative")
 	case f.file != "":
 		cluster, warnings, err := manifest.LoadCluster(f.file, manifest.ClusterOptions{})
-		for _, warning := range warnings {
-			fmt.Fprintf(o.Stderr, "warning: %s\n", warning)
-		}
+		printWarnings(cmd, warnings)
 		if err != nil {
 			return o, err
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 func newImportCommand() *cobra.Command {
@@ -32,7 +34,7 @@ scripts that expect the files, and for artifact images push --images-dir.`,
 			if base := b.WantedBase(); base != nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "note: this is a delta; the rest is in %s\n", printable(base.String()))
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "unpacked %s into %s\n", countOf(n, "file"), dir)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "unpacked %s into %s\n", progress.Count(n, "file"), dir)
 			return err
 		},
 	}

@@ -47,7 +47,7 @@ func bundleFacts(b *artifact.Bundle) [][]string {
 		form += fmt.Sprintf(" of format %d, made by %s", index.FormatVersion, index.Generator)
 	}
 	if b.Parts() > 0 {
-		size += " in " + countOf(b.Parts(), "part")
+		size += " in " + progress.Count(b.Parts(), "part")
 	}
 	rows := [][]string{{"kind:", form}, {"id:", shortHash(b.ID())}, {"size:", size}, {"holds:", index.Contents()}}
 	if index.Base != nil {
@@ -71,7 +71,7 @@ func fileRow(b *artifact.Bundle, f artifact.File) []string {
 	}
 	var remarks []string
 	if len(f.Packages) > 0 {
-		remarks = append(remarks, countOf(len(f.Packages), "package"))
+		remarks = append(remarks, progress.Count(len(f.Packages), "package"))
 	}
 	if !b.Has(f.Path) {
 		remarks = append(remarks, "in the base")

@@ -28,7 +28,7 @@ drifted, and joins hosts that were added to the file.`,
 		kubeSphere bool
 	)
 	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
-	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	addKubeconfigFlag(cmd, &o.KubeconfigOut)
 	flags.StringVar(&o.Overrides.KubernetesVersion, "with-kubernetes", "", "install this `VERSION` of Kubernetes, whatever the file says")
 	flags.StringVar(&o.Overrides.ContainerManager, "container-manager", "", "use this `RUNTIME`, containerd or docker, whatever the file says")
 	flags.BoolVar(&kubeSphere, "with-kubesphere", false, "install KubeSphere; its version may follow as an argument")

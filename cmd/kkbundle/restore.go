@@ -25,7 +25,7 @@ is interrupted, run it again.`,
 	bundle, cluster, flags := addBundleFlags(cmd), addPlanFlags(cmd), cmd.Flags()
 	flags.StringArrayVar(&o.IdentityFiles, "identity", nil, "decrypt with the private key of age or SSH in `FILE`; may be repeated")
 	flags.StringVar(&o.PassphraseFile, "passphrase-file", "", "decrypt with the passphrase on the first line of `FILE` (default: ask)")
-	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
+	addKubeconfigFlag(cmd, &o.KubeconfigOut)
 	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
 	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons as the backup has them")
 	cmd.MarkFlagsMutuallyExclusive("identity", "passphrase-file")

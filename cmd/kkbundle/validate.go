@@ -1,13 +1,13 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -35,7 +35,7 @@ machine lacks is only a warning. The exit code is 2 if there is an error.`,
 				writeVerdict(cmd, args[0], verdict)
 			}
 			if n := len(verdict.Errors); n > 0 {
-				return fault.Invalid.Errorf("%s is not valid: %s", args[0], countOf(n, "error"))
+				return fault.Invalid.Errorf("%s is not valid: %s", args[0], progress.Count(n, "error"))
 			}
 			return nil
 		},
@@ -54,18 +54,11 @@ func writeVerdict(cmd *cobra.Command, path string, v manifest.Verdict) {
 		return
 	}
 	if v.Manifest != nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Manifest with %s\n", path, countOf(len(v.Manifest.Spec.Images), "image"))
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Manifest with %s\n", path, progress.Count(len(v.Manifest.Spec.Images), "image"))
 	}
 	if v.Cluster != nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Cluster with %s\n", path, countOf(len(v.Cluster.Spec.Hosts), "host"))
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Cluster with %s\n", path, progress.Count(len(v.Cluster.Spec.Hosts), "host"))
 	}
-}
-
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // verdictJSON is a contract with scripts. Its lists are empty, never null.
@@ -109,8 +102,5 @@ func writeVerdictJSON(w io.Writer, v manifest.Verdict) error {
 			out.Hosts = append(out.Hosts, verdictHost{h.Name, h.Address, h.InternalAddress, h.Port, append([]manifest.Role{}, h.Roles...)})
 		}
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(out)
+	return writeIndented(w, out)
 }

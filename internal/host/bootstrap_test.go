@@ -116,7 +116,7 @@ func (f *fixture) withSudo(t *testing.T, verdict string) {
 	f.program(t, "id", "echo 1000")
 	f.program(t, "sudo", fmt.Sprintf(`prompt=$3; shift 3
 while printf %%s "$prompt" >&2; IFS= read -r typed || exit 1; [ "$typed" != %s ]; do echo Sorry, try again. >&2; done
-%s`, quote(awkwardPassword), verdict))
+%s`, Quote(awkwardPassword), verdict))
 }
 
 func TestSudo(t *testing.T) {

@@ -102,23 +102,24 @@ func (c *Conn) Run(ctx context.Context, cmd Command) (Output, error) {
 func (c Command) String() string {
 	var words []string
 	if c.Dir != "" {
-		words = append(words, "cd", quote(c.Dir), "&&")
+		words = append(words, "cd", Quote(c.Dir), "&&")
 	}
 	if !c.Secret {
 		for _, variable := range c.Env {
 			name, value, _ := strings.Cut(variable, "=")
-			words = append(words, name+"="+quote(value))
+			words = append(words, name+"="+Quote(value))
 		}
 	}
 	for _, arg := range c.Args {
-		words = append(words, quote(arg))
+		words = append(words, Quote(arg))
 	}
 	return strings.Join(words, " ")
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-func quote(word string) string {
+// Quote returns a word as a POSIX shell must be given it.
+func Quote(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}

@@ -93,7 +93,7 @@ type proxyConn struct {
 func dialThroughCommand(r *route) (net.Conn, error) {
 	const fix = "check ProxyCommand in the SSH configuration"
 	for _, word := range []string{r.Address, r.alias, r.User} {
-		if quote(word) != word || word[0] == '-' {
+		if Quote(word) != word || word[0] == '-' {
 			return nil, failure(BadConfig, "correct the host's address or user", "%q cannot be put into a ProxyCommand, which a shell reads", word)
 		}
 	}

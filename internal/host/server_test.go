@@ -96,7 +96,7 @@ func newFixture(t *testing.T, adjust ...func(*server)) *fixture {
 	must(t, err)
 	f.options = &Options{
 		// A script is quicker to upload than the binary.
-		Agent:  agentOf(fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\"\n", quote(binary))),
+		Agent:  agentOf(fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\"\n", Quote(binary))),
 		layout: &layout{kept: filepath.Join(t.TempDir(), "kkbundle"), places: t.TempDir(), lockDir: t.TempDir()},
 	}
 	return f

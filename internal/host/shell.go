@@ -71,7 +71,7 @@ func openShell(c *client, terminal bool) (*shell, error) {
 			return nil, err
 		}
 	}
-	if err := session.Start("exec /bin/sh -c " + quote(loader)); err != nil {
+	if err := session.Start("exec /bin/sh -c " + Quote(loader)); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -110,7 +110,7 @@ func (s *shell) send(line string) { _, _ = io.WriteString(s.stdin, line+"\n") }
 func (s *shell) run(script string, variables ...string) {
 	var text strings.Builder
 	for i := 0; i < len(variables); i += 2 {
-		fmt.Fprintf(&text, "%s=%s\n", variables[i], quote(variables[i+1]))
+		fmt.Fprintf(&text, "%s=%s\n", variables[i], Quote(variables[i+1]))
 	}
 	s.said.reset()
 	// A checkout on Windows may have given the script CRLF line ends.

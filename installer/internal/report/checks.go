@@ -7,6 +7,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/screen"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // severities has the gravest last, nearest to the prompt.
@@ -32,7 +33,7 @@ func (p Plan) hostTable(s screen.Screen) []string {
 	}) {
 		h, address := alike[0], alike[0].Address
 		if len(alike) > 1 {
-			address = screen.Count(len(alike), "host")
+			address = progress.Count(len(alike), "host")
 		}
 		names := screen.Hosts(screen.Distinct(alike, func(h Host) string { return h.Name }))
 		rows = append(rows, screen.Row{Verdict: p.verdict(h), Cells: []string{names, address, strings.Join(h.Roles, ", "), cmp.Or(h.System, "-")}})

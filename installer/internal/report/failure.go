@@ -13,6 +13,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 const (
@@ -124,7 +125,7 @@ func others(s screen.Screen, groups [][]incident) (lines []string) {
 		}
 		text := hostsIn(alike) + " failed in step " + alike[0].step + ": " + alike[0].cause
 		if rest := slices.Concat(groups[i:]...); i == most-1 && len(groups) > most {
-			return append(lines, screen.Clip(screen.Count(len(rest), "more host")+" failed, see the log: "+hostsIn(rest), s.Width))
+			return append(lines, screen.Clip(progress.Count(len(rest), "more host")+" failed, see the log: "+hostsIn(rest), s.Width))
 		}
 		lines = append(lines, screen.Clip(text, s.Width))
 	}

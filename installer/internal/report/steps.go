@@ -7,6 +7,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/screen"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // shortPlan is the number of different changes up to which nothing is folded. A repair names each file.
@@ -117,10 +118,10 @@ func countFiles(changes []change) string {
 	}
 	var parts []string
 	if folders > 0 {
-		parts = append(parts, "set up "+screen.Count(folders, "folder"))
+		parts = append(parts, "set up "+progress.Count(folders, "folder"))
 	}
 	if files > 0 {
-		parts = append(parts, "write "+screen.Count(files, "new file"))
+		parts = append(parts, "write "+progress.Count(files, "new file"))
 	}
 	return strings.Join(parts, " and ")
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/certs"
-	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // Certificate is one certificate on one host.
@@ -54,6 +54,6 @@ func (c *Certificate) judge(cert *x509.Certificate, now time.Time) {
 	case now.Before(cert.NotBefore):
 		c.worsen(Error, "it is not valid yet: the host's clock is behind")
 	case c.DaysLeft < certs.WarningDays:
-		c.worsen(Warning, "it expires within "+screen.Count(certs.WarningDays, "day"))
+		c.worsen(Warning, "it expires within "+progress.Count(certs.WarningDays, "day"))
 	}
 }

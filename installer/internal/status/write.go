@@ -57,7 +57,7 @@ func (r *Report) Write(w io.Writer, s screen.Screen) {
 	if r.Healthy {
 		verdict := "cluster " + r.Cluster + " is healthy"
 		if warnings := r.Count(Warning); warnings > 0 {
-			verdict += ", with " + screen.Count(warnings, "warning")
+			verdict += ", with " + progress.Count(warnings, "warning")
 		}
 		lines = append(lines, verdict)
 	}
@@ -85,7 +85,7 @@ func (r *Report) hostRows() (rows []screen.Row) {
 	}) {
 		h := alike[0]
 		if len(alike) > 1 {
-			h.Problem, h.Address = screen.General(h.Problem, h.Name, h.Address), screen.Count(len(alike), "host")
+			h.Problem, h.Address = screen.General(h.Problem, h.Name, h.Address), progress.Count(len(alike), "host")
 		}
 		rows = append(rows, row(h.Health, screen.Hosts(screen.Distinct(alike, func(h Host) string { return h.Name })), h.Address, orDash(running(h))))
 	}
