@@ -3,6 +3,7 @@ package installer
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/site"
@@ -20,13 +21,7 @@ func attach(ctx context.Context, o Options, name string) (*run, error) {
 	s := r.site
 	foreign := preflight.Foreign(s)
 	r.found, r.plannable = append(r.found, foreign...), true
-	s.Hosts = slices.DeleteFunc(s.Hosts, func(h *site.Host) bool {
-		other := slices.ContainsFunc(foreign, func(f preflight.Finding) bool { return f.Host == h.Name })
-		if other {
-			_ = h.Conn.Close()
-		}
-		return other
-	})
+	r.disconnect(foreign)
 	if !s.Record.Settled {
 		defer r.close()
 		return nil, fault.Unmet.Errorf("no host that could be reached has a cluster named %s%s", s.Record.Name, r.listFound())
@@ -39,6 +34,26 @@ func attach(ctx context.Context, o Options, name string) (*run, error) {
 		return nil, err
 	}
 	return r, nil
+}
+
+// disconnect takes the hosts that have a finding out of the site.
+func (r *run) disconnect(found preflight.Findings) {
+	r.site.Hosts = slices.DeleteFunc(r.site.Hosts, func(h *site.Host) bool {
+		has := slices.ContainsFunc(found, func(f preflight.Finding) bool { return f.Host == h.Name })
+		if has {
+			_ = h.Conn.Close()
+		}
+		return has
+	})
+}
+
+// excuseUnreached makes warnings of the hosts that SSH does not reach, for an operation that is of use without them.
+func (r *run) excuseUnreached() {
+	for i, f := range r.found {
+		if strings.HasPrefix(f.Check, "ssh-") {
+			r.found[i].Severity = preflight.Warning
+		}
+	}
 }
 
 // listFound returns a line for each finding, to end an error with.

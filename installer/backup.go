@@ -3,20 +3,14 @@ package installer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"filippo.io/age"
 
 	"kkbundle.dev/kkbundle/installer/internal/backup"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
-	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/atomicfile"
 	"kkbundle.dev/kkbundle/internal/fault"
@@ -45,12 +39,9 @@ func Backup(ctx context.Context, o BackupOptions) error {
 		return err
 	}
 	path := backupPath(o, len(to) > 0)
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-		return fault.Invalid.Errorf("%s: %w; name another file with -o", path, cmp.Or(err, fs.ErrExist))
-	}
-	file, err := atomicfile.Create(path, 0o600)
+	file, err := createOutput(path)
 	if err != nil {
-		return fault.Invalid.Errorf("%w; name another file with -o", err)
+		return err
 	}
 	defer file.Discard()
 
@@ -89,24 +80,11 @@ func Backup(ctx context.Context, o BackupOptions) error {
 }
 
 func backupPath(o BackupOptions, encrypted bool) string {
-	name := "local"
-	if o.Cluster != nil {
-		name = o.Cluster.Metadata.Name
-	}
-	name = "backup-" + name + "-" + time.Now().Format("20060102-150405") + ".tar.gz"
+	name := o.outputName("backup") + ".tar.gz"
 	if encrypted {
 		name += ".age"
 	}
 	return cmp.Or(o.Output, name)
-}
-
-// excuseUnreached makes warnings of the hosts that SSH does not reach, for an operation that is of use without them.
-func (r *run) excuseUnreached() {
-	for i, f := range r.found {
-		if strings.HasPrefix(f.Check, "ssh-") {
-			r.found[i].Severity = preflight.Warning
-		}
-	}
 }
 
 func backupWork(ctx context.Context, s *site.Site, path string, file *atomicfile.File, to []age.Recipient, size *int64) (engine.Work, error) {
@@ -130,12 +108,8 @@ func backupWork(ctx context.Context, s *site.Site, path string, file *atomicfile
 		if err := backup.Write(file, contents, snapshot, snapshot.Size, to); err != nil {
 			return err
 		}
-		info, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		*size = info.Size()
-		return file.Commit()
+		*size, err = commitOutput(file)
+		return err
 	}), nil
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/certs"
 	"kkbundle.dev/kkbundle/installer/internal/harbor"
-	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
@@ -91,10 +90,9 @@ func renewSteps(ctx context.Context, r *run) (steps, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := registrysvc.Load(ctx, s); err != nil {
+	if _, err := r.loadRegistry(ctx); err != nil {
 		return nil, err
 	}
-	r.log.Hide(s.Registry.Destination.Password)
 	renewal, err := certs.Load(ctx, s)
 	if err != nil {
 		return nil, err

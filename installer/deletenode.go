@@ -51,11 +51,10 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	defer r.close()
 	rm := r.split(ctx, name)
 	rm.Drainer = &nodes.Drainer{API: r.site.API, Timeout: o.DrainTimeout, Force: o.Force}
-	service, err := registrysvc.Load(ctx, r.site)
+	service, err := r.loadRegistry(ctx)
 	if err != nil {
 		return err
 	}
-	r.log.Hide(r.site.Registry.Destination.Password)
 	r.found = append(r.found, rm.Check(ctx)...)
 	if r.plannable = r.found.Errors() == 0; r.plannable {
 		if !rm.Known() && rm.Listed == nil {

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"runtime"
 	"time"
 
@@ -15,7 +12,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
-	"kkbundle.dev/kkbundle/internal/atomicfile"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/progress"
@@ -36,23 +32,16 @@ type DiagnoseOptions struct {
 // Diagnose writes a redacted archive of the hosts' facts, configuration and logs. It changes
 // nothing on them, and succeeds however broken they are: what it cannot gather, it lists.
 func Diagnose(ctx context.Context, o DiagnoseOptions) error {
-	name := "local"
-	if o.Cluster != nil {
-		name = o.Cluster.Metadata.Name
-	}
-	folder := "diagnose-" + name + "-" + time.Now().Format("20060102-150405")
+	folder := o.outputName("diagnose")
 	output := cmp.Or(o.Output, folder+".tar.gz")
-	runLog, err := diagnose.ReadTail(cmp.Or(o.RunLog, "kkbundle-"+name+".log"), runLogLimit)
+	runLog, err := diagnose.ReadTail(cmp.Or(o.RunLog, "kkbundle-"+o.clusterName()+".log"), runLogLimit)
 	if err != nil && o.RunLog != "" {
 		return fault.Invalid.Errorf("--log-file: %w", err)
 	}
 	logErr := err
-	if _, err := os.Lstat(output); !errors.Is(err, fs.ErrNotExist) {
-		return fault.Invalid.Errorf("%s: %w; name another file with -o", output, cmp.Or(err, fs.ErrExist))
-	}
-	file, err := atomicfile.Create(output, 0o600)
+	file, err := createOutput(output)
 	if err != nil {
-		return fault.Invalid.Errorf("%w; name another file with -o", err)
+		return err
 	}
 	defer file.Discard()
 	r, report, err := observe(ctx, o.Options, "diagnose")
@@ -74,14 +63,11 @@ func Diagnose(ctx context.Context, o DiagnoseOptions) error {
 	if err = cmp.Or(r.interrupted(ctx), err); err != nil {
 		return err
 	}
-	info, err := file.Stat()
-	if err == nil {
-		err = file.Commit()
-	}
+	size, err := commitOutput(file)
 	if err != nil {
 		return err
 	}
-	text := fmt.Sprintf("wrote %s (%s, %s)\n", output, progress.Size(info.Size()), progress.Count(entries, "file"))
+	text := fmt.Sprintf("wrote %s (%s, %s)\n", output, progress.Size(size), progress.Count(entries, "file"))
 	if gaps > 0 {
 		text += fmt.Sprintf("%s could not be gathered: see missing.txt in it\n", progress.Count(gaps, "item"))
 	}

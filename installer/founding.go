@@ -13,9 +13,8 @@ func founding(s *site.Site, all steps) steps {
 	if slices.ContainsFunc(s.Hosts, (*site.Host).Joined) {
 		return all
 	}
-	at := func(name string) int { return slices.IndexFunc(all, func(s step) bool { return s.Name == name }) }
 	take := func(name string) step {
-		i := at(name)
+		i := indexOf(all, name)
 		taken := all[i]
 		all = slices.Delete(all, i, i+1)
 		return taken
@@ -23,14 +22,14 @@ func founding(s *site.Site, all steps) steps {
 	if s.Registry.Kind == site.Embedded && len(s.Registry.Hosts) == 1 && s.Spec.Registry.S3 == nil { // It needs no package, and no other host.
 		seeding := steps{take("registry"), take("push")}
 		seeding[0].Beside, seeding[1].Beside = "kubernetes", "kubernetes"
-		all = slices.Insert(all, at("packages"), seeding...)
+		all = slices.Insert(all, indexOf(all, "packages"), seeding...)
 	}
 	pull := take("pull")
 	pull.Beside = "kubernetes"
-	all = slices.Insert(all, at("kubernetes"), pull)
+	all = slices.Insert(all, indexOf(all, "kubernetes"), pull)
 
 	urgent := site.Names(append(s.EtcdHosts(), s.Lead))
-	from, to := at("runtime"), at("kubernetes")+1
+	from, to := indexOf(all, "runtime"), indexOf(all, "kubernetes")+1
 	later := slices.Clone(all[from:to])
 	for i := range later {
 		first := &all[from+i]

@@ -45,6 +45,14 @@ type Options struct {
 	Prompt func(question string) (string, error)
 }
 
+// clusterName is known before any host has been connected to.
+func (o Options) clusterName() string {
+	if o.Cluster == nil {
+		return "local"
+	}
+	return o.Cluster.Metadata.Name
+}
+
 // InstallOptions are what Install takes besides.
 type InstallOptions struct {
 	Options
@@ -95,10 +103,14 @@ func (r *run) install(ctx context.Context, o InstallOptions, list func() (steps,
 		err = cmp.Or(err, r.saveKubeconfig(ctx, o.KubeconfigOut))
 	}
 	if err == nil && r.proceeded {
-		fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", r.site.Record.Name, r.site.Record.Decisions.KubernetesVersion,
-			progress.Count(len(r.site.Nodes()), "node"))
+		r.sayReady()
 	}
 	return err
+}
+
+func (r *run) sayReady() {
+	s := r.site
+	fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", s.Record.Name, s.Record.Decisions.KubernetesVersion, progress.Count(len(s.Nodes()), "node"))
 }
 
 func (r *run) saveKubeconfig(ctx context.Context, path string) error {
@@ -116,7 +128,7 @@ func (r *run) saveKubeconfig(ctx context.Context, path string) error {
 
 // InitRegistry installs the cluster's registry, if it is kkbundle's to install, and seeds it.
 func InitRegistry(ctx context.Context, o Options) error {
-	return installPart(ctx, o, "init registry", preflight.RegistryOnly, registrySteps)
+	return installPart(ctx, o, initRegistry, preflight.RegistryOnly, registrySteps)
 }
 
 // PushImages adds the bundle's images to a registry that kkbundle runs on the cluster's hosts.

@@ -3,7 +3,6 @@ package installer
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/internal/progress"
@@ -23,7 +22,7 @@ func (r *run) prepare(ctx context.Context, o InstallOptions) error {
 
 // preparation returns those of an install's steps that start neither etcd nor a kubelet, and so leave its decisions open.
 func preparation(all steps) steps {
-	list := all[:slices.IndexFunc(all, func(s step) bool { return s.Name == "pull" })+1]
+	list := all[:indexOf(all, "pull")+1]
 	for i := range list {
 		if strings.HasPrefix(list[i].Name, "etcd") {
 			list[i].Hosts = nil

@@ -49,10 +49,9 @@ func PruneRegistry(ctx context.Context, o PruneOptions) error {
 		return fault.Unmet.Errorf("an upgrade is under way, and may need images that nothing uses yet: finish it first")
 	}
 	pruning := &registrysvc.Pruning{Keep: o.Keep}
-	if pruning.Service, err = registrysvc.Load(ctx, s); err != nil {
+	if pruning.Service, err = r.loadRegistry(ctx); err != nil {
 		return err
 	}
-	r.log.Hide(s.Registry.Destination.Password)
 	err = r.execute(ctx, func() (steps, error) {
 		return steps{s.Step(step{Name: "prune"}, []*site.Host{s.Registry.Hosts[0]}, pruning.Observe)}, nil
 	})

@@ -15,6 +15,13 @@ import (
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
+// loadRegistry reads the registry's CA and credential into the site, and keeps the password out of the log.
+func (r *run) loadRegistry(ctx context.Context) (*registrysvc.Service, error) {
+	service, err := registrysvc.Load(ctx, r.site)
+	r.log.Hide(r.site.Registry.Destination.Password)
+	return service, err
+}
+
 // registry returns the steps that run the registry, where that is kkbundle's to do, and seed it. The closing
 // ones see that every copy is filled. Nothing need wait for those: a copy passes on a request for what it lacks.
 func (r *run) registry(ctx context.Context, skipPush bool) (seeding, closing steps, err error) {
@@ -23,11 +30,10 @@ func (r *run) registry(ctx context.Context, skipPush bool) (seeding, closing ste
 	if err != nil {
 		return nil, nil, err
 	}
-	service, err := registrysvc.Load(ctx, s)
+	service, err := r.loadRegistry(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.log.Hide(s.Registry.Destination.Password)
 	copies, upgrading := registrysvc.Copies(s), s.Upgrading()
 	seeding = steps{
 		s.Step(step{Name: "registry"}, copies, service.Embedded(upgrading)),

@@ -2,7 +2,6 @@ package installer
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -60,11 +59,7 @@ func Restore(ctx context.Context, o RestoreOptions) error {
 
 // suits refuses a backup that no hosts could make a cluster of.
 func suits(b *backup.Backup, o RestoreOptions) error {
-	name := "local"
-	if o.Cluster != nil {
-		name = o.Cluster.Metadata.Name
-	}
-	switch {
+	switch name := o.clusterName(); {
 	case b.Cluster != name:
 		return fault.Unmet.Errorf("%s is a backup of the cluster %s, not of %s: give that cluster's backup, or set metadata.name to %[2]s", o.Backup, b.Cluster, name)
 	case b.Decisions.EtcdType == needs.EtcdExternal:
@@ -131,20 +126,4 @@ func restoreSteps(r *restore.Restore, all steps) (_ steps, err error) {
 		}
 	}
 	return append(all, r.Step(step{Name: "restore-done", Needs: names{"restore-kubelets"}}, r.Hosts, r.Finish)), nil
-}
-
-// insertAfter puts a step after the one with a name. Later steps that wait for that one wait for it too.
-func insertAfter(list steps, name string, added step) (steps, error) {
-	at := slices.IndexFunc(list, func(s step) bool { return s.Name == name }) + 1
-	if at == 0 {
-		return nil, fmt.Errorf("step %q follows %q, which is not a step", added.Name, name)
-	}
-	for i := at; i < len(list); i++ {
-		for _, waits := range []*names{&list[i].Needs, &list[i].After} {
-			if slices.Contains(*waits, name) {
-				*waits = append(slices.Clone(*waits), added.Name)
-			}
-		}
-	}
-	return slices.Insert(list, at, added), nil
 }

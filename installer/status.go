@@ -6,9 +6,7 @@ import (
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
-	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/screen"
-	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
 	"kkbundle.dev/kkbundle/internal/progress"
 )
@@ -42,29 +40,23 @@ func observe(ctx context.Context, o Options, name string) (*run, *status.Report,
 	}
 	s := r.site
 	absent := map[string]string{}
-	for _, f := range append(r.found, preflight.Foreign(s)...) {
+	found := slices.Concat(r.found, preflight.Foreign(s))
+	for _, f := range found {
 		if absent[f.Host] = f.Message; f.Fix != "" {
 			absent[f.Host] += "; " + f.Fix
 		}
 	}
-	s.Hosts = slices.DeleteFunc(s.Hosts, func(h *site.Host) bool {
-		_, foreign := absent[h.Name]
-		if foreign {
-			_ = h.Conn.Close()
-		}
-		return foreign
-	})
+	r.disconnect(found)
 	if len(s.ControlPlanes()) > 0 {
 		r.chooseLead(ctx)
 	}
 	if err = r.placeRegistry(); err == nil {
-		_, err = registrysvc.Load(ctx, s)
+		_, err = r.loadRegistry(ctx)
 	}
 	if err != nil {
 		r.close()
 		return nil, nil, err
 	}
-	r.log.Hide(s.Registry.Destination.Password)
 	report := status.Observe(ctx, s, absent)
 	if err := r.interrupted(ctx); err != nil {
 		r.close()

@@ -18,7 +18,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/upgrade"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
-	"kkbundle.dev/kkbundle/internal/progress"
 )
 
 // UpgradeOptions are what Upgrade takes besides.
@@ -57,7 +56,7 @@ func Upgrade(ctx context.Context, o UpgradeOptions) error {
 	if written != "" && written != version {
 		fmt.Fprintf(r.Stderr, "note: set kubernetes.version to %s in %s: install refuses any other from now on\n", version, r.Cluster.Path())
 	}
-	fmt.Fprintf(r.out, "cluster %s is ready: Kubernetes %s on %s\n", s.Record.Name, version, progress.Count(len(s.Nodes()), "node"))
+	r.sayReady()
 	return nil
 }
 
@@ -167,30 +166,4 @@ func recordStep(s *site.Site, name, what string, record state.Cluster) step {
 	return s.Step(step{Name: name}, s.Hosts, func(_ context.Context, h *site.Host) (engine.Work, error) {
 		return engine.Do(what, func(ctx context.Context) error { return state.Record(ctx, h.Conn, state.Entry{Cluster: &record}) }), nil
 	})
-}
-
-// pick returns the steps with these names.
-func pick(list steps, wanted ...string) (picked steps) {
-	for _, name := range wanted {
-		i := slices.IndexFunc(list, func(s step) bool { return s.Name == name })
-		if i < 0 {
-			panic("the install has no step " + name)
-		}
-		picked = append(picked, list[i])
-	}
-	return picked
-}
-
-// inOrder makes each step need the one before it.
-func inOrder(list steps) (ordered steps) {
-	for _, s := range list {
-		if s.Needs, s.After = nil, nil; len(s.Hosts) == 0 {
-			continue
-		}
-		if len(ordered) > 0 {
-			s.Needs = names{ordered[len(ordered)-1].Name}
-		}
-		ordered = append(ordered, s)
-	}
-	return ordered
 }
