@@ -20,12 +20,19 @@ const restoreName = "restore"
 
 // RestoreOptions are what Restore takes besides.
 type RestoreOptions struct {
-	InstallOptions
+	Options
+	// These are as in InstallOptions.
+	KubeconfigOut        string
+	SkipPush, SkipAddons bool
 	// Backup is the file that Backup wrote.
 	Backup string
 	// IdentityFiles or PassphraseFile open an encrypted one. A passphrase is otherwise asked for.
 	IdentityFiles  []string
 	PassphraseFile string
+}
+
+func (o RestoreOptions) install() InstallOptions {
+	return InstallOptions{Options: o.Options, KubeconfigOut: o.KubeconfigOut, SkipPush: o.SkipPush, SkipAddons: o.SkipAddons}
 }
 
 // Restore installs a cluster on fresh hosts, with the authorities and the objects of a backup.
@@ -44,12 +51,12 @@ func Restore(ctx context.Context, o RestoreOptions) error {
 	}
 	defer r.close()
 	if r.takeUp(b) {
-		if err := r.decide(ctx, preflight.WholeCluster, o.InstallOptions); err != nil {
+		if err := r.decide(ctx, preflight.WholeCluster, o.install()); err != nil {
 			return err
 		}
 	}
-	return r.install(ctx, o.InstallOptions, func() (steps, error) {
-		all, err := installSteps(ctx, r, o.InstallOptions)
+	return r.install(ctx, o.install(), func() (steps, error) {
+		all, err := installSteps(ctx, r, o.install())
 		if err != nil || !r.site.Record.Restoring {
 			return all, err
 		}

@@ -18,17 +18,26 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/upgrade"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/manifest"
 )
 
 // UpgradeOptions are what Upgrade takes besides.
 type UpgradeOptions struct {
-	InstallOptions
+	Options
+	// These are as in InstallOptions.
+	Overrides            manifest.Overrides
+	KubeconfigOut        string
+	SkipPush, SkipAddons bool
 	// Batch is how many workers are upgraded at once. Zero means a tenth of them, and at least one.
 	Batch int
 	// DrainTimeout is how long a node's pods get to leave. Zero means ten minutes.
 	DrainTimeout time.Duration
 	// Force also evicts pods that have no controller. SkipDrain evicts none.
 	Force, SkipDrain bool
+}
+
+func (o UpgradeOptions) install() InstallOptions {
+	return InstallOptions{Options: o.Options, SkipPush: o.SkipPush, SkipAddons: o.SkipAddons}
 }
 
 // Upgrade takes a running cluster to the version that the file names, or else to the bundle's newest, one minor at a time.
@@ -96,7 +105,7 @@ func (r *run) planRoute(ctx context.Context, o UpgradeOptions) error {
 	}
 	s.Record.Decisions, s.Record.Unfinished = s.Route.To(), nil
 	r.Cluster.Spec.Kubernetes.Version = s.Record.Decisions.KubernetesVersion
-	if err := r.decide(ctx, preflight.WholeCluster, o.InstallOptions); err != nil {
+	if err := r.decide(ctx, preflight.WholeCluster, o.install()); err != nil {
 		return err
 	}
 	found := upgrade.Check(ctx, s, survey, unfinished != nil)
@@ -108,7 +117,7 @@ func (r *run) planRoute(ctx context.Context, o UpgradeOptions) error {
 // upgradeSteps is the whole upgrade. No step begins before the one before it has succeeded on all of its hosts.
 func upgradeSteps(ctx context.Context, r *run, o UpgradeOptions, recorded state.Cluster) (steps, error) {
 	s := r.site
-	install, err := installSteps(ctx, r, o.InstallOptions)
+	install, err := installSteps(ctx, r, o.install())
 	if err != nil {
 		return nil, err
 	}
