@@ -24,7 +24,7 @@ func (r *run) claimAs(record state.Cluster) steps {
 	observe := func(_ context.Context, h *site.Host) (engine.Work, error) { return recording(h, record), nil }
 	return steps{
 		s.Step(step{Name: "claim-first"}, []*site.Host{s.Lead}, observe),
-		s.Step(step{Name: "claim", Needs: names{"claim-first"}}, without(s.Hosts, s.Lead), observe),
+		s.Step(step{Name: "claim", Needs: names{"claim-first"}}, site.Without(s.Hosts, s.Lead), observe),
 	}
 }
 

@@ -118,10 +118,7 @@ func (r *run) listed() (hosts []report.Host) {
 			line.Roles = append(line.Roles, string(role))
 		}
 		if i := slices.IndexFunc(connected, func(h *site.Host) bool { return h.Name == line.Name }); i >= 0 {
-			h := connected[i]
-			system := h.Facts.System.OS
-			system.Arch = h.Facts.Arch
-			line.System = system.String()
+			line.System = connected[i].Facts.OS().String()
 		}
 		hosts = append(hosts, line)
 	}

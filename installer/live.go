@@ -16,8 +16,7 @@ func (r *run) heedCluster(ctx context.Context) {
 	s := r.site
 	var nodes []kubeapi.Node
 	if s.Up() {
-		var server struct{ GitVersion string }
-		err := s.API().Get(ctx, "/version", &server)
+		server, err := s.API().Version(ctx)
 		if err == nil {
 			nodes, err = s.API().Nodes(ctx)
 		}
@@ -26,7 +25,7 @@ func (r *run) heedCluster(ctx context.Context) {
 			return
 		}
 		if !s.Upgrading() {
-			r.heedVersion(server.GitVersion, nodes)
+			r.heedVersion(server, nodes)
 		}
 	}
 	found, errs := make([][]settings.Refusal, len(s.Hosts)), make([]error, len(s.Hosts))

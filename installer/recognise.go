@@ -23,7 +23,7 @@ func (r *run) recognise(ctx context.Context) error {
 	r.found = append(r.found, found...)
 	for _, f := range found {
 		h := s.Host(f.Host)
-		s.Hosts, r.aside, r.unreached = without(s.Hosts, h), append(r.aside, h), append(r.unreached, h.Spec)
+		s.Hosts, r.aside, r.unreached = site.Without(s.Hosts, h), append(r.aside, h), append(r.unreached, h.Spec)
 	}
 	if s.Record.KubeKey == nil {
 		return r.interrupted(ctx)
@@ -60,7 +60,7 @@ func (r *run) inheritRegistry(ctx context.Context) error {
 		spec.Roles = slices.DeleteFunc(slices.Clone(spec.Roles), func(role manifest.Role) bool { return role == manifest.RoleRegistry })
 		if h := s.Host(spec.NodeName()); h != nil {
 			if h.Spec = spec; len(spec.Roles) == 0 {
-				s.Hosts, r.aside = without(s.Hosts, h), append(r.aside, h)
+				s.Hosts, r.aside = site.Without(s.Hosts, h), append(r.aside, h)
 			}
 		}
 	}

@@ -47,12 +47,12 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		inside  = deploy.New(s, o.SkipAddons)
 		lead    = []*site.Host{s.Lead}
 		planes  = s.ControlPlanes()
-		others  = without(planes, s.Lead)
+		others  = site.Without(planes, s.Lead)
 		members = s.EtcdHosts()
 		joins   = names{"join-control-plane", "join"}
-		running = without(s.Nodes(), harbor.Hosts(s)...)
+		running = site.Without(s.Nodes(), harbor.Hosts(s)...)
 		changed = settings.New(kube)
-		inTurn  = slices.DeleteFunc(slices.Clone(running), func(h *site.Host) bool { return !h.Joined() })
+		inTurn  = site.Joined(running)
 		bridged = only(s.Record.Decisions.Network == needs.NetworkBridge, s.Nodes())
 	)
 	return slices.Concat(r.claim(), steps{
@@ -63,7 +63,7 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 	}, seeding, steps{
 		s.Step(step{Name: "etcd-files"}, members, site.Converge(store.Files)),
 		s.Step(step{Name: "etcd-start"}, members, store.Start),
-		s.Step(step{Name: "runtime", After: depotFirewall(s)}, without(running, inTurn...), runtimes.Observe(s)),
+		s.Step(step{Name: "runtime", After: depotFirewall(s)}, site.Without(running, inTurn...), runtimes.Observe(s)),
 		s.Step(step{Name: "runtime-in-turn"}, inTurn, health.InTurn(s, settings.Runtime(s).Revertible(runtimes.Observe(s)))),
 		s.Step(step{Name: "kubernetes"}, s.Nodes(), site.Sequence(site.Converge(kube.Node), netsetup.ServiceRoute(s))),
 		s.Step(step{Name: "pull", Needs: names{"push"}}, s.Nodes(), runtimes.Pull(s)),
@@ -104,7 +104,7 @@ func deleteSteps(r *run, all bool) steps {
 	s := r.site
 	t := teardown.Teardown{Site: s, All: all}
 	planes := s.ControlPlanes()
-	rest := without(s.Hosts, planes...)
+	rest := site.Without(s.Hosts, planes...)
 	return steps{
 		s.Step(step{Name: "pods"}, rest, t.Pods),
 		s.Step(step{Name: "control-plane", After: names{"pods"}}, planes, t.Pods),
@@ -127,8 +127,4 @@ func only[T any](condition bool, list []T) []T {
 		return nil
 	}
 	return list
-}
-
-func without(hosts []*site.Host, unwanted ...*site.Host) []*site.Host {
-	return slices.DeleteFunc(slices.Clone(hosts), func(h *site.Host) bool { return slices.Contains(unwanted, h) })
 }

@@ -62,11 +62,11 @@ func Survey(ctx context.Context, o SurveyOptions) (*manifest.Manifest, error) {
 	m.Spec.Arches, m.Spec.OperatingSystems, notes = systemsOf(s.Hosts, missing)
 	more, err := surveyKubernetes(m, s.Spec, installed, o.Kubernetes)
 	for i, h := range s.Hosts {
-		system, lacks := h.Facts.System.OS, "no package"
-		if system.Arch = h.Facts.Arch; len(missing[i]) > 0 {
+		lacks := "no package"
+		if len(missing[i]) > 0 {
 			lacks = strings.Join(packageNames(missing[i]), ", ")
 		}
-		r.tell(h.Name, fmt.Sprintf("%s; lacks %s", system, lacks))
+		r.tell(h.Name, fmt.Sprintf("%s; lacks %s", h.Facts.OS(), lacks))
 	}
 	for _, note := range append(notes, more...) {
 		r.tell("note", note)

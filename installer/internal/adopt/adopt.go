@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
@@ -68,7 +69,7 @@ func look(ctx context.Context, s *site.Site) (seen *Sighting, found preflight.Fi
 	layouts, errs := make([]layout, len(s.Hosts)), make([]error, len(s.Hosts))
 	var wg sync.WaitGroup
 	for i, h := range s.Hosts {
-		if units := h.Facts.Units; h.Facts.State.Cluster == nil && (units["kubelet.service"].Exists || units[etcd.Unit].Exists) {
+		if units := h.Facts.Units; h.Facts.State.Cluster == nil && (units[control.KubeletUnit].Exists || units[etcd.Unit].Exists) {
 			wg.Go(func() { layouts[i], errs[i] = lookProc.Call(ctx, h.Conn, struct{}{}) })
 		}
 	}

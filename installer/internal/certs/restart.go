@@ -49,7 +49,7 @@ func (r *Renewal) Revive(ctx context.Context, h *site.Host) (work engine.Work, _
 	if r.stacked() {
 		pods = append([]string{"etcd"}, pods...)
 	}
-	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}
+	containers := runtimes.On(r.Site, h)
 	if !h.IsControlPlane() || !h.Joined() {
 		return work, nil
 	}
@@ -75,7 +75,7 @@ func (r *Renewal) Member(_ context.Context, h *site.Host) (engine.Work, error) {
 			return err
 		})
 		if r.stacked() && err != nil {
-			return report, engine.Explain(err, runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}.Log(ctx, pod.Name),
+			return report, engine.Explain(err, runtimes.On(r.Site, h).Log(ctx, pod.Name),
 				"remove the cause that the log shows, then run the same command again")
 		}
 		return report, converge.ExplainUnit(ctx, h.Conn, etcd.Unit, err)

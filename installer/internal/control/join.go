@@ -14,7 +14,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
-	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -54,10 +53,10 @@ func (c *Cluster) LosesQuorum() bool {
 // renewWatches makes all clients of the lead's API server connect again. After etcd has lost its
 // leader, a watch there can stay open and silent for minutes, and a kube-proxy then misses new Services.
 func (c *Cluster) renewWatches(ctx context.Context) error {
-	if len(slices.DeleteFunc(c.ControlPlanes(), func(h *site.Host) bool { return !h.Joined() })) > 1 {
+	if len(site.Joined(c.ControlPlanes())) > 1 {
 		return nil
 	}
-	if err := (runtimes.Containers{Run: c.Lead.Conn.Run, Docker: runtimes.IsDocker(c.Site)}).Restart(ctx, "kube-apiserver"); err != nil {
+	if err := runtimes.On(c.Site, c.Lead).Restart(ctx, "kube-apiserver"); err != nil {
 		return err
 	}
 	return c.AwaitAPI(ctx, c.Lead)
@@ -74,9 +73,7 @@ func (c *Cluster) isWhole(ctx context.Context, h *site.Host) (bool, error) {
 		return false, err
 	}
 	// Labelling a control plane is the last thing that kubeadm does.
-	_, labelled := node.Metadata.Labels[kubeversion.TaintControlPlane]
-	_, labelledOfOld := node.Metadata.Labels[kubeversion.TaintMaster]
-	return labelled || labelledOfOld || !h.IsControlPlane(), nil
+	return node.IsControlPlane() || !h.IsControlPlane(), nil
 }
 
 func (c *Cluster) runJoin(ctx context.Context, h *site.Host) error {

@@ -117,7 +117,7 @@ func (c *Cluster) Explain(ctx context.Context, h *site.Host, err error) error {
 	if err == nil {
 		return nil
 	}
-	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(c.Site)}
+	containers := runtimes.On(c.Site, h)
 	for _, name := range c.staticPods(h) {
 		if log := containers.Log(ctx, name); len(log) > 0 && !containers.Running(ctx, name) {
 			return engine.Explain(err, log, name+" exits with this log: remove the cause, then run the same command again")

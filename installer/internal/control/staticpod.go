@@ -39,7 +39,7 @@ type StaticPod struct {
 func (p StaticPod) Path() string { return site.StaticPods + "/" + p.Name + ".yaml" }
 
 func (p StaticPod) containers() runtimes.Containers {
-	return runtimes.Containers{Run: p.Host.Conn.Run, Docker: runtimes.IsDocker(p.Site)}
+	return runtimes.On(p.Site, p.Host)
 }
 
 // Restart ends the pod's container, and waits until the next one is healthy. It gives up after four have exited.

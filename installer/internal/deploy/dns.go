@@ -65,7 +65,7 @@ func (d *Deployer) awaitDNS(ctx context.Context, w workloads.Workload) error {
 		for _, pod := range pods.Items {
 			for _, c := range pod.Status.ContainerStatuses {
 				if h := d.Host(pod.Spec.NodeName); h != nil && pod.Metadata.DeletionTimestamp == nil && c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff" {
-					log := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(d.Site)}.Log(ctx, c.Name)
+					log := runtimes.On(d.Site, h).Log(ctx, c.Name)
 					return engine.Lasting(engine.Explain(errors.New("CoreDNS exits as soon as it starts"), log, ""))
 				}
 			}

@@ -38,11 +38,7 @@ func (d *Deployer) readRecord(ctx context.Context) (record, error) {
 
 func (d *Deployer) writeRecord(ctx context.Context, name, value string) error {
 	secret := recordSecret{kubeapi.Metadata{Name: recordName}, record{recordKey(name): []byte(value)}}
-	err := d.api().Patch(ctx, kubeapi.SystemPath("secrets", recordName), secret)
-	if errors.Is(err, kubeapi.ErrNotFound) {
-		return d.api().Create(ctx, kubeapi.SystemPath("secrets", ""), secret)
-	}
-	return err
+	return d.api().PatchOrCreate(ctx, "secrets", recordName, secret)
 }
 
 const (

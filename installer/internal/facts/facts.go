@@ -47,6 +47,13 @@ type Facts struct {
 	State *state.State
 }
 
+// OS returns the host's system with its architecture.
+func (f *Facts) OS() repo.OS {
+	system := f.System.OS
+	system.Arch = f.Arch
+	return system
+}
+
 // Login is a user of a host.
 type Login struct {
 	UID, GID int

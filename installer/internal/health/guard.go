@@ -3,7 +3,6 @@ package health
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
@@ -30,7 +29,7 @@ type guardedPod struct {
 
 func (g *Guard) pods(ctx context.Context) ([]guardedPod, error) {
 	var list kubeapi.List[guardedPod]
-	err := g.Site.API().Get(ctx, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+g.Host.Name), &list)
+	err := g.Site.API().Get(ctx, kubeapi.PodsPath(g.Host.Name), &list)
 	return list.Items, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
@@ -45,14 +46,14 @@ func await(ctx context.Context, s *site.Site, h *site.Host, check func() error) 
 	err := engine.Until(ctx, limit, 500*time.Millisecond, check)
 	if pod, ok := errors.AsType[*podError](err); ok {
 		if on := s.Host(pod.node); on != nil && pod.container != "" {
-			containers := runtimes.Containers{Run: on.Conn.Run, Docker: runtimes.IsDocker(s)}
+			containers := runtimes.On(s, on)
 			return engine.Explain(err, containers.Log(ctx, pod.container), "see 'kubectl -n kube-system describe pod "+pod.name+"', then run the same command again")
 		}
 	}
 	if _, ok := errors.AsType[dnsError](err); ok {
 		return engine.Explain(err, nil, "let the hosts reach each other's pod ranges (a cloud may drop packets from addresses it did not assign), then run the same command again")
 	}
-	return converge.ExplainUnit(ctx, h.Conn, "kubelet.service", err)
+	return converge.ExplainUnit(ctx, h.Conn, control.KubeletUnit, err)
 }
 
 // Check looks at one node once, and returns the first thing that is wrong with it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"net/url"
 	"time"
 
 	"kkbundle.dev/kkbundle/internal/kubeversion"
@@ -114,6 +115,11 @@ type List[T any] struct{ Items []T }
 // NodePath is the API path of a node.
 func NodePath(name string) string { return "/api/v1/nodes/" + name }
 
+// PodsPath is the API path of the pods on a node, in all namespaces.
+func PodsPath(node string) string {
+	return "/api/v1/pods?fieldSelector=" + url.QueryEscape("spec.nodeName="+node)
+}
+
 // SystemPath is the API path of a core object, or with an empty name of their collection, in kube-system.
 func SystemPath(resource, name string) string {
 	if name == "" {
@@ -139,4 +145,20 @@ func (c Client) Nodes(ctx context.Context) ([]Node, error) {
 	var list List[Node]
 	err := c.Get(ctx, "/api/v1/nodes", &list)
 	return list.Items, err
+}
+
+// Version returns the API server's own.
+func (c Client) Version(ctx context.Context) (string, error) {
+	var server struct{ GitVersion string }
+	err := c.Get(ctx, "/version", &server)
+	return server.GitVersion, err
+}
+
+// PatchOrCreate patches a core object in kube-system, or creates it from the patch if there is none.
+func (c Client) PatchOrCreate(ctx context.Context, resource, name string, object any) error {
+	err := c.Patch(ctx, SystemPath(resource, name), object)
+	if errors.Is(err, ErrNotFound) {
+		return c.Create(ctx, SystemPath(resource, ""), object)
+	}
+	return err
 }

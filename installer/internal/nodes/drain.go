@@ -141,7 +141,7 @@ func (d *Drainer) isLastReady(ctx context.Context, p pod) (bool, error) {
 
 func (d *Drainer) movable(ctx context.Context, node string) ([]pod, error) {
 	var list kubeapi.List[pod]
-	err := d.API().Get(ctx, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node), &list)
+	err := d.API().Get(ctx, kubeapi.PodsPath(node), &list)
 	return slices.DeleteFunc(list.Items, func(p pod) bool {
 		// A static pod's mirror belongs to its node.
 		owner := p.controller()

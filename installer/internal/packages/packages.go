@@ -74,9 +74,7 @@ func (i *installer) observe(ctx context.Context, h *site.Host) (engine.Work, err
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	system := h.Facts.System.OS
-	system.Arch = h.Facts.Arch
-	choice, err := repo.Match(i.Bundle.Index().Files, system)
+	choice, err := repo.Match(i.Bundle.Index().Files, h.Facts.OS())
 	if err == nil && !i.Bundle.Has(choice.File.Path) {
 		err = fault.Unmet.Errorf("its ISO was left to the base bundle: give that with --base")
 	}

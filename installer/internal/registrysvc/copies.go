@@ -23,11 +23,7 @@ func Copies(s *site.Site) []*site.Host {
 
 // Leaving returns the hosts that run a copy which the Cluster file has moved elsewhere.
 func Leaving(s *site.Site) []*site.Host {
-	return slices.DeleteFunc(others(s.Hosts, s.Registry.Hosts...), func(h *site.Host) bool { return s.Registry.Kind != site.Embedded || !Runs(h) })
-}
-
-func others(hosts []*site.Host, unwanted ...*site.Host) []*site.Host {
-	return slices.DeleteFunc(slices.Clone(hosts), func(h *site.Host) bool { return slices.Contains(unwanted, h) })
+	return slices.DeleteFunc(site.Without(s.Hosts, s.Registry.Hosts...), func(h *site.Host) bool { return s.Registry.Kind != site.Embedded || !Runs(h) })
 }
 
 func (r *Service) addresses(hosts []*site.Host) []string {
@@ -77,7 +73,7 @@ func (r *Service) sources(ctx context.Context, h *site.Host) []*site.Host {
 	if r.shared() || len(copies) == 0 {
 		return nil
 	}
-	sources := slices.DeleteFunc(others(copies, h), func(other *site.Host) bool { return other != copies[0] && !Holds(other) })
+	sources := slices.DeleteFunc(site.Without(copies, h), func(other *site.Host) bool { return other != copies[0] && !Holds(other) })
 	for _, leaving := range Leaving(r.Site) {
 		// One that has failed may leave all the same, unless it is the only one to have the images.
 		if Holds(leaving) && (!slices.ContainsFunc(copies, Holds) || registry.Probe(ctx, Through(r.Site, leaving)) == nil) {
@@ -115,7 +111,7 @@ func (r *Service) Fill(ctx context.Context, h *site.Host) (engine.Work, error) {
 func Behind(ctx context.Context, s *site.Site, h *site.Host) (bool, error) {
 	r := &Service{Site: s}
 	if !r.shared() {
-		for _, peer := range others(Copies(s), h) {
+		for _, peer := range site.Without(Copies(s), h) {
 			if lacks, err := registry.CatchUp(ctx, Through(s, h), r.addresses([]*site.Host{peer}), true); err == nil && lacks {
 				return true, nil
 			}

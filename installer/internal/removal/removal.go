@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
@@ -100,12 +101,12 @@ func (r *Removal) Drain(ctx context.Context, _ *site.Host) (engine.Work, error) 
 // Retire observes that a control plane no longer serves the API. An API server that is stopped while
 // its etcd still answers takes itself out of the kubernetes Service, and kube-vip hands its address over.
 func (r *Removal) Retire(ctx context.Context, h *site.Host) (engine.Work, error) {
-	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(r.Site)}
+	containers := runtimes.On(r.Site, h)
 	if h.Facts.State.Membership == "" || !containers.Running(ctx, "kube-apiserver") {
 		return nil, nil
 	}
 	return engine.Do("stop the control plane", func(ctx context.Context) error {
-		if err := systemd.Control(ctx, h.Conn.Run, "stop", "kubelet.service"); err != nil {
+		if err := systemd.Control(ctx, h.Conn.Run, "stop", control.KubeletUnit); err != nil {
 			return err
 		}
 		for _, name := range []string{"kube-vip", "kube-scheduler", "kube-controller-manager", "kube-apiserver"} {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"time"
 
@@ -57,8 +56,7 @@ func (r *Restore) delete(ctx context.Context, name string) error {
 // demote takes from a node what shows the old host as a control plane. kubeadm finds etcd's members by
 // their mirror pods, which a kubelet makes again; and a join that was cut short is known by the missing label.
 func (r *Restore) demote(ctx context.Context, node kubeapi.Node) error {
-	_, labelled := node.Metadata.Labels[kubeversion.TaintControlPlane]
-	if _, labelledOfOld := node.Metadata.Labels[kubeversion.TaintMaster]; !labelled && !labelledOfOld {
+	if !node.IsControlPlane() {
 		return nil
 	}
 	err := r.deletePods(ctx, node.Metadata.Name, func(pod kubeapi.Pod) bool { return pod.Metadata.Annotations[mirrorAnnotation] != "" })
@@ -78,7 +76,7 @@ func (r *Restore) demote(ctx context.Context, node kubeapi.Node) error {
 
 func (r *Restore) deletePods(ctx context.Context, node string, which func(kubeapi.Pod) bool) error {
 	var pods kubeapi.List[kubeapi.Pod]
-	err := r.API().Get(ctx, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node), &pods)
+	err := r.API().Get(ctx, kubeapi.PodsPath(node), &pods)
 	for _, pod := range pods.Items {
 		if err == nil && which(pod) { // No kubelet is there to confirm its end.
 			err = r.API().Delete(ctx, "/api/v1/namespaces/"+pod.Metadata.Namespace+"/pods/"+pod.Metadata.Name+"?gracePeriodSeconds=0")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/host"
 )
@@ -15,6 +16,11 @@ import (
 type Containers struct {
 	Run    systemd.Runner
 	Docker bool
+}
+
+// On returns the containers of a connected host.
+func On(s *site.Site, h *site.Host) Containers {
+	return Containers{Run: h.Conn.Run, Docker: IsDocker(s)}
 }
 
 func (c Containers) ids(ctx context.Context, args ...string) ([]string, error) {

@@ -59,6 +59,14 @@ func Existing(h *site.Host, program string) string {
 // IsDocker reports whether the cluster's runtime is Docker.
 func IsDocker(s *site.Site) bool { return s.Record.Decisions.Runtime == needs.RuntimeDocker }
 
+// Daemon returns the unit of the cluster's runtime, and the file of its settings.
+func Daemon(s *site.Site) (unit, config string) {
+	if IsDocker(s) {
+		return dockerUnit, dockerConfig
+	}
+	return containerdUnit, containerdConfig
+}
+
 // Socket returns the CRI endpoint.
 func Socket(s *site.Site) string {
 	return "unix://" + strings.TrimPrefix(kubeadm.CRISocket(s.Cluster, s.Record.Decisions), "unix://")

@@ -41,7 +41,7 @@ func (s *Settings) proxyPart() part {
 		if err := write(ctx, f, how); err != nil {
 			return err
 		}
-		nodes := slices.DeleteFunc(s.Nodes(), func(h *site.Host) bool { return !h.Joined() })
+		nodes := site.Joined(s.Nodes())
 		if how == undoing {
 			nodes = nodes[:begun]
 		}
@@ -74,7 +74,7 @@ func (s *Settings) workersAddress() string {
 }
 
 func (s *Settings) restartProxy(ctx context.Context, h *site.Host, config string) error {
-	containers := runtimes.Containers{Run: h.Conn.Run, Docker: runtimes.IsDocker(s.Site)}
+	containers := runtimes.On(s.Site, h)
 	old, err := containers.Instances(ctx, proxy)
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package settings
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/amend"
@@ -73,10 +72,6 @@ func isCutOff(h *site.Host) bool {
 func inCluster(api kubeapi.Client, recorded files, name string) book {
 	return openBook(recorded[name], func(ctx context.Context, text string) error {
 		object := kubeapi.ConfigMap{Metadata: kubeapi.Metadata{Name: recordMap}, Data: files{name: text}}
-		err := api.Patch(ctx, kubeapi.SystemPath("configmaps", recordMap), object)
-		if errors.Is(err, kubeapi.ErrNotFound) {
-			return api.Create(ctx, kubeapi.SystemPath("configmaps", ""), object)
-		}
-		return err
+		return api.PatchOrCreate(ctx, "configmaps", recordMap, object)
 	})
 }

@@ -28,10 +28,8 @@ var Etcd = Service{state.PartEtcd, etcd.Unit, etcd.EnvFile, 0o644}
 
 // Runtime returns the service of a cluster's container runtime.
 func Runtime(s *site.Site) Service {
-	if runtimes.IsDocker(s) {
-		return Service{state.PartRuntime, "docker.service", "/etc/docker/daemon.json", 0o600}
-	}
-	return Service{state.PartRuntime, "containerd.service", "/etc/containerd/config.toml", 0o600}
+	unit, config := runtimes.Daemon(s)
+	return Service{state.PartRuntime, unit, config, 0o600}
 }
 
 // Revertible returns an observer whose work, if it fails on a service that was running, puts the old file back and restarts the service.

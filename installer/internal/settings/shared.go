@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/amend"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
@@ -43,7 +42,7 @@ func (s *Settings) Shared(ctx context.Context, _ *site.Host) (work engine.Work, 
 		}
 		work = append(work, own...)
 	}
-	for _, h := range slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return !h.Joined() }) {
+	for _, h := range site.Joined(s.ControlPlanes()) {
 		own, err := s.configFile(ctx, h)
 		if err != nil {
 			return nil, err

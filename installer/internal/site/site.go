@@ -187,6 +187,16 @@ func Names(hosts []*Host) []string {
 	return names
 }
 
+// Joined returns those of the hosts that have joined.
+func Joined(hosts []*Host) []*Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h *Host) bool { return !h.Joined() })
+}
+
+// Without returns the hosts but for some.
+func Without(hosts []*Host, unwanted ...*Host) []*Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h *Host) bool { return slices.Contains(unwanted, h) })
+}
+
 // Observer returns a step's work on a host.
 type Observer func(context.Context, *Host) (engine.Work, error)
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/runtimes"
@@ -82,10 +83,8 @@ func Units(s *site.Site, h *site.Host) []string {
 
 func neededUnits(s *site.Site, h *site.Host) (units []string) {
 	if s.Record.Settled && h.Spec.IsNode() {
-		units = []string{"kubelet.service", "containerd.service"}
-		if runtimes.IsDocker(s) {
-			units[1] = "docker.service"
-		}
+		daemon, _ := runtimes.Daemon(s)
+		units = []string{control.KubeletUnit, daemon}
 		if s.Record.Decisions.CRIDockerd() {
 			units = append(units, "cri-docker.service")
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/netsetup"
@@ -33,24 +34,20 @@ type Teardown struct {
 // Pods observes that a host runs no kubelet and no pod.
 func (t Teardown) Pods(_ context.Context, h *site.Host) (engine.Work, error) {
 	st := h.Facts.State
-	if _, installed := st.Units["kubelet.service"]; !installed || st.Membership == "" {
+	if _, installed := st.Units[control.KubeletUnit]; !installed || st.Membership == "" {
 		return nil, nil
 	}
 	return engine.Do("stop the kubelet and remove all pods", func(ctx context.Context) error {
 		if err := converge.Stop(ctx, h.Conn, state.PartKubernetes); err != nil {
 			return err
 		}
-		docker := runtimes.IsDocker(t.Site)
-		unit := "containerd.service"
-		if docker {
-			unit = "docker.service"
-		}
+		unit, _ := runtimes.Daemon(t.Site)
 		// Containers outlive their daemon, and only it can end them properly.
 		if err := systemd.Control(ctx, h.Conn.Run, "start", unit); err != nil {
 			t.Notef("%s: %s does not start, so its pods may run until the host restarts", h.Name, unit)
 			return nil //nolint:nilerr // A broken runtime is a common reason to delete.
 		}
-		return runtimes.Containers{Run: h.Conn.Run, Docker: docker}.RemoveAll(ctx)
+		return runtimes.On(t.Site, h).RemoveAll(ctx)
 	}), nil
 }
 

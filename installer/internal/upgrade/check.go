@@ -28,9 +28,11 @@ func Ask(ctx context.Context, s *site.Site) (survey Survey, _ error) {
 		survey = append(survey, Running{node.Metadata.Name, "kubelet", node.Status.NodeInfo.KubeletVersion})
 	}
 	for _, h := range s.ControlPlanes() {
-		var server struct{ GitVersion string }
-		if h.API().Ready(ctx) == nil && h.API().Get(ctx, "/version", &server) == nil {
-			survey = append(survey, Running{h.Name, "API server", server.GitVersion})
+		if h.API().Ready(ctx) != nil {
+			continue
+		}
+		if version, err := h.API().Version(ctx); err == nil {
+			survey = append(survey, Running{h.Name, "API server", version})
 		}
 	}
 	return survey, err

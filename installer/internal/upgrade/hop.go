@@ -52,7 +52,7 @@ func Steps(ctx context.Context, s *site.Site, before needs.Decisions, pace Pace)
 		steps = append(steps, s.Step(engine.Step{Name: s.Record.Decisions.KubernetesVersion + "/" + name, Serial: serial}, hosts, observe))
 	}
 	lead := []*site.Host{s.Lead}
-	planes := slices.Concat(lead, slices.DeleteFunc(s.ControlPlanes(), func(h *site.Host) bool { return h == s.Lead }))
+	planes := slices.Concat(lead, site.Without(s.ControlPlanes(), s.Lead))
 
 	add("fetch", false, s.Nodes(), site.Sequence(site.Converge(p.kube.KubeadmProgram), runtimes.Client(s), p.pull(before)))
 	add("etcd-files", false, s.EtcdHosts(), site.Converge(store.Files))
