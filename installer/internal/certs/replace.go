@@ -37,15 +37,10 @@ var replaceProc = host.NewProc("certs.replace", func(ctx context.Context, req re
 		err = errors.Join(err, r.apply())
 	}
 	if req.Restart != "" {
-		err = errors.Join(err, restart(context.WithoutCancel(ctx), host.Exec, req.Restart))
+		err = errors.Join(err, systemd.Revive(context.WithoutCancel(ctx), host.Exec, req.Restart, true))
 	}
 	return none, err
 })
-
-func restart(ctx context.Context, run systemd.Runner, unit string) error {
-	_ = systemd.Control(ctx, run, "reset-failed", "--", unit) // One that failed often is otherwise refused a start.
-	return systemd.Control(ctx, run, "--no-block", "restart", "--", unit)
-}
 
 func (r replacement) apply() error {
 	cert, err := x509.ParseCertificate(r.DER)

@@ -23,8 +23,6 @@ import (
 
 const patience = 4 * time.Minute
 
-var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-
 func (r *Renewal) stacked() bool { return r.Record.Decisions.EtcdType == needs.EtcdKubeadm }
 
 // Members returns the hosts of an etcd whose certificates are the cluster's own.
@@ -43,11 +41,7 @@ func (r *Renewal) Revive(ctx context.Context, h *site.Host) (work engine.Work, _
 		return nil, err
 	}
 	if slices.Contains(r.EtcdHosts(), h) && !units[etcd.Unit].Active() {
-		work.Add("start "+etcd.Unit, func(ctx context.Context) error { return restart(ctx, h.Conn.Run, etcd.Unit) })
-	}
-	pods := controlPlanePods
-	if r.stacked() {
-		pods = append([]string{"etcd"}, pods...)
+		work.Add("start "+etcd.Unit, func(ctx context.Context) error { return systemd.Revive(ctx, h.Conn.Run, etcd.Unit, true) })
 	}
 	containers := runtimes.On(r.Site, h)
 	if !h.IsControlPlane() || !h.Joined() {
@@ -55,9 +49,9 @@ func (r *Renewal) Revive(ctx context.Context, h *site.Host) (work engine.Work, _
 	}
 	stopped := func(pod string) bool { return !containers.Running(ctx, pod) }
 	// A kubelet waits up to five minutes before it tries a failing container again, unless it is itself new.
-	if !units[control.KubeletUnit].Active() || slices.ContainsFunc(pods, stopped) || h.API().Ready(ctx) != nil {
+	if !units[control.KubeletUnit].Active() || slices.ContainsFunc(control.StaticPods(r.Site, h), stopped) || h.API().Ready(ctx) != nil {
 		work.Add("restart the kubelet, so that it starts the control plane at once", func(ctx context.Context) error {
-			return restart(ctx, h.Conn.Run, control.KubeletUnit)
+			return systemd.Revive(ctx, h.Conn.Run, control.KubeletUnit, true)
 		})
 	}
 	return work, nil
@@ -105,7 +99,7 @@ func (r *Renewal) ControlPlane(_ context.Context, h *site.Host) (work engine.Wor
 	if !h.Joined() {
 		return nil, nil
 	}
-	for _, names := range [][]string{controlPlanePods[:1], controlPlanePods[1:]} { // The others need the API server.
+	for _, names := range [][]string{{"kube-apiserver"}, {"kube-controller-manager", "kube-scheduler"}} { // The others need the API server.
 		work.Add("restart "+strings.Join(names, " and ")+", and wait", func(ctx context.Context) error {
 			var restarts errgroup.Group
 			for _, name := range names {
@@ -133,5 +127,5 @@ func (r *Renewal) Node(_ context.Context, h *site.Host) (engine.Work, error) {
 	if !h.Joined() || r.Lead == nil {
 		return nil, nil
 	}
-	return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return health.Await(ctx, r.Site, h) }), nil
+	return health.Work(r.Site, h), nil
 }

@@ -26,7 +26,7 @@ const (
 	kubeletConf   = site.KubeDir + "/kubelet.conf"
 	bootstrapConf = site.KubeDir + "/bootstrap-kubelet.conf"
 	kubeletDir    = "/var/lib/kubelet"
-	kubeletConfig = kubeletDir + "/config.yaml"
+	KubeletConfig = kubeletDir + "/config.yaml"
 	// PKIDir holds the cluster's certificates on each control plane.
 	PKIDir = site.KubeDir + "/pki"
 	// podResolvConf stands in for a host's resolv.conf that names a loopback server, or none.

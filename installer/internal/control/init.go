@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
@@ -43,27 +42,25 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 	if err != nil || !h.Joined() {
 		return work, err
 	}
-	phases := map[string]string{}
+	phases := map[string][]string{}
 	var paths []string
-	add := func(path, phase string) { phases[path], paths = phase, append(paths, path) }
+	add := func(path string, phase ...string) { phases[path], paths = phase, append(paths, path) }
 	for _, name := range []string{"admin", "controller-manager", "scheduler"} {
-		add(site.KubeDir+"/"+name+".conf", "kubeconfig "+name)
+		add(site.KubeDir+"/"+name+".conf", "init", "phase", "kubeconfig", name)
 	}
-	for _, pod := range c.staticPods(h) {
-		add(site.StaticPods+"/"+pod+".yaml", strings.Join(manifestPhase(pod), " "))
+	for _, pod := range StaticPods(c.Site, h) {
+		add(site.StaticPods+"/"+pod+".yaml", manifestPhase(pod)...)
 	}
 	lacking, err := converge.Lacking(ctx, h.Conn, paths...)
 	for _, file := range lacking {
-		if phases[file] == "etcd local" { // With no data, that manifest would found a second cluster.
+		if path.Base(file) == "etcd.yaml" { // With no data, that manifest would found a second cluster.
 			if lost, err := converge.Lacking(ctx, h.Conn, StackedEtcdDir+"/member/wal"); err != nil || len(lost) > 0 {
 				return nil, engine.Explain(cmp.Or(err, fmt.Errorf("both %s and etcd's data in %s are gone", file, StackedEtcdDir)), nil,
 					"restore them, or remove this member with etcdctl and reinstall the host")
 			}
 		}
 		work.Add("write "+path.Base(file)+" again, which is missing", func(ctx context.Context) error {
-			return c.runKubeadm(ctx, h, func() (invocation, error) {
-				return invocation{Args: append([]string{"init", "phase"}, strings.Fields(phases[file])...), Config: config}, nil
-			})
+			return c.runWith(ctx, h, config, phases[file]...)
 		})
 	}
 	return work, err

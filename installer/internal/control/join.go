@@ -68,7 +68,7 @@ func (c *Cluster) isWhole(ctx context.Context, h *site.Host) (bool, error) {
 	if err != nil || node == nil {
 		return false, err
 	}
-	lacking, err := converge.Lacking(ctx, h.Conn, kubeletConf, kubeletConfig)
+	lacking, err := converge.Lacking(ctx, h.Conn, kubeletConf, KubeletConfig)
 	if err != nil || len(lacking) > 0 {
 		return false, err
 	}

@@ -20,11 +20,11 @@ const kubeletLimit = 3 * time.Minute
 // AwaitKubelet waits until a kubelet that has just been started stays up, says that it is healthy and, if asked, has reached the API.
 // Its node's Ready says nothing of that: it stays true for most of a minute after a kubelet has gone.
 func (c *Cluster) AwaitKubelet(ctx context.Context, h *site.Host, reports bool) error {
-	have, err := converge.Read(ctx, h.Conn, kubeletConfig)
+	have, err := converge.Read(ctx, h.Conn, KubeletConfig)
 	if err != nil {
 		return err
 	}
-	url := kubeletHealthURL(have[kubeletConfig])
+	url := kubeletHealthURL(have[KubeletConfig])
 	renewed := func() (string, error) {
 		var lease struct{ Spec struct{ RenewTime string } }
 		if !reports {

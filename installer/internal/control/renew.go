@@ -36,7 +36,7 @@ type Renewal struct {
 
 // RenewalOf returns the settings for renewing one control plane's certificates.
 func (c *Cluster) RenewalOf(h *site.Host) Renewal {
-	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: c.staticPods(h)}
+	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: StaticPods(c.Site, h)}
 	if c.Traits.AlphaCerts {
 		r.Command = append(r.Command, "alpha")
 	}

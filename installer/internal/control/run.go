@@ -50,7 +50,7 @@ var kubeadmProc = host.NewProc("control.kubeadm", func(ctx context.Context, in i
 func kubeadmFiles() (paths []string) {
 	for _, pattern := range []string{
 		site.KubeDir + "/*.conf", site.StaticPods + "/*.yaml", PKIDir + "/*.*", PKIDir + "/etcd/*.*",
-		kubeletDir + "/pki/*", kubeletConfig, kubeletDir + "/kubeadm-flags.env",
+		kubeletDir + "/pki/*", KubeletConfig, kubeletDir + "/kubeadm-flags.env",
 	} {
 		matches, _ := filepath.Glob(pattern)
 		paths = append(paths, matches...)
@@ -112,13 +112,18 @@ func (c *Cluster) runKubeadm(ctx context.Context, h *site.Host, prepare func() (
 	return c.Explain(ctx, h, err)
 }
 
+// runWith is runKubeadm for a command whose configuration is the same at each try.
+func (c *Cluster) runWith(ctx context.Context, h *site.Host, config []byte, args ...string) error {
+	return c.runKubeadm(ctx, h, func() (invocation, error) { return invocation{Args: args, Config: config}, nil })
+}
+
 // Explain adds to err the log of the first part of the node that started and does not run, or else the kubelet's.
 func (c *Cluster) Explain(ctx context.Context, h *site.Host, err error) error {
 	if err == nil {
 		return nil
 	}
 	containers := runtimes.On(c.Site, h)
-	for _, name := range c.staticPods(h) {
+	for _, name := range StaticPods(c.Site, h) {
 		if log := containers.Log(ctx, name); len(log) > 0 && !containers.Running(ctx, name) {
 			return engine.Explain(err, log, name+" exits with this log: remove the cause, then run the same command again")
 		}
@@ -126,13 +131,13 @@ func (c *Cluster) Explain(ctx context.Context, h *site.Host, err error) error {
 	return converge.ExplainUnit(ctx, h.Conn, KubeletUnit, err)
 }
 
-// staticPods names the pods that kubeadm sets up on a host, each before those that need it.
-func (c *Cluster) staticPods(h *site.Host) []string {
+// StaticPods names the pods that kubeadm sets up on a host, each before those that need it.
+func StaticPods(s *site.Site, h *site.Host) []string {
 	if !h.IsControlPlane() {
 		return nil
 	}
 	pods := []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-	if c.Record.Decisions.EtcdType == needs.EtcdKubeadm {
+	if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
 		return append([]string{"etcd"}, pods...)
 	}
 	return pods

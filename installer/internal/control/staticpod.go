@@ -65,13 +65,7 @@ func (p StaticPod) renew(ctx context.Context, write func(context.Context) error)
 		}
 	}
 	watch := Succession{Old: old, NewPod: write != nil}
-	err = engine.Until(ctx, apiLimit+time.Minute, 500*time.Millisecond, func() error {
-		now, err := p.containers().Instances(ctx, p.Name)
-		if err != nil {
-			return err
-		}
-		return watch.Judge(now, func() error { return p.Healthy(ctx) })
-	})
+	err = watch.Await(ctx, p.containers(), p.Name, apiLimit+time.Minute, func() error { return p.Healthy(ctx) })
 	if err == nil {
 		return nil
 	}
@@ -93,8 +87,19 @@ type Succession struct {
 	since   time.Time
 }
 
-// Judge takes the containers as they are now, for engine.Until. It asks probe about a successor that runs.
-func (s *Succession) Judge(now []runtimes.Instance, probe func() error) error {
+// Await waits for that successor, of which probe says whether it is healthy.
+func (s *Succession) Await(ctx context.Context, on runtimes.Containers, name string, limit time.Duration, probe func() error) error {
+	return engine.Until(ctx, limit, 500*time.Millisecond, func() error {
+		now, err := on.Instances(ctx, name)
+		if err != nil {
+			return err
+		}
+		return s.judge(now, probe)
+	})
+}
+
+// judge takes the containers as they are now, for engine.Until. It asks probe about a successor that runs.
+func (s *Succession) judge(now []runtimes.Instance, probe func() error) error {
 	now = slices.DeleteFunc(slices.Clone(now), func(one runtimes.Instance) bool {
 		return slices.ContainsFunc(s.Old, func(old runtimes.Instance) bool { return old.ID == one.ID }) ||
 			s.NewPod && len(s.Old) > 0 && one.Pod == s.Old[0].Pod

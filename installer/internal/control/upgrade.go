@@ -68,7 +68,7 @@ func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, 
 		return work, nil
 	}
 	version := c.Record.Decisions.KubernetesVersion
-	config, err := kubeadm.Init(c.Input, node(h), kubeadm.Secrets{})
+	config, err := c.Config(h)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, 
 		return func(ctx context.Context) error {
 			oneKubeadm.Lock()
 			defer oneKubeadm.Unlock()
-			return c.runKubeadm(ctx, h, func() (invocation, error) { return invocation{Args: args, Config: config}, nil })
+			return c.runWith(ctx, h, config, args...)
 		}
 	}
 	// Only a pod that starts anew reads its certificates, so they are renewed only when all of them will.
@@ -88,13 +88,13 @@ func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, 
 		work.Add("renew the certificates", run(append(only(c.Traits.AlphaCerts, "alpha"), "certs", "renew", "all")...))
 	}
 	for _, together := range [][]string{{"etcd"}, {"kube-apiserver"}, {"kube-controller-manager", "kube-scheduler"}} {
-		if !slices.Contains(c.staticPods(h), together[0]) {
+		if !slices.Contains(StaticPods(c.Site, h), together[0]) {
 			continue
 		}
 		work.Add("upgrade "+strings.Join(together, " and "), func(ctx context.Context) error {
 			var group errgroup.Group
 			for _, name := range together {
-				write := run(append([]string{"init", "phase"}, manifestPhase(name)...)...)
+				write := run(manifestPhase(name)...)
 				group.Go(func() error { return c.upgradePod(ctx, StaticPod{c.Site, h, name}, write) })
 			}
 			return group.Wait()

@@ -22,12 +22,12 @@ import (
 // EarlierPods keeps each static pod's manifest from before its last upgrade.
 const EarlierPods = site.KubeDir + "/before-upgrade"
 
-// manifestPhase returns the phase of kubeadm init that writes a static pod's manifest.
+// manifestPhase returns kubeadm's arguments for writing a static pod's manifest.
 func manifestPhase(pod string) []string {
 	if pod == "etcd" {
-		return []string{"etcd", "local"}
+		return []string{"init", "phase", "etcd", "local"}
 	}
-	return []string{"control-plane", strings.TrimPrefix(pod, "kube-")}
+	return []string{"init", "phase", "control-plane", strings.TrimPrefix(pod, "kube-")}
 }
 
 func putManifest(ctx context.Context, h *site.Host, path string, content []byte) error {

@@ -187,3 +187,8 @@ func ExplainUnit(ctx context.Context, conn *host.Conn, unit string, err error) e
 	return engine.Explain(err, systemd.Journal(ctx, conn.Run, unit, 200),
 		"remove the cause that the log shows (all of it: journalctl -u "+unit+"), then run the same command again")
 }
+
+// RestartUnit restarts a unit, and explains a failure by its journal.
+func RestartUnit(ctx context.Context, conn *host.Conn, unit string) error {
+	return ExplainUnit(ctx, conn, unit, systemd.Control(ctx, conn.Run, "restart", unit))
+}

@@ -24,13 +24,7 @@ func (k keeper) unit(ctx context.Context, req unitRequest, _ io.Reader) (nothing
 		return nothing{}, err
 	}
 	if req.Start {
-		// A unit that failed often is refused a start until this is done; it fails for one that is not loaded yet.
-		_ = systemd.Control(ctx, host.Exec, "reset-failed", "--", req.Name)
-		args := []string{"restart", "--", req.Name}
-		if req.NoWait {
-			args = append([]string{"--no-block"}, args...)
-		}
-		if err := systemd.Control(ctx, host.Exec, args...); err != nil {
+		if err := systemd.Revive(ctx, host.Exec, req.Name, req.NoWait); err != nil {
 			return nothing{}, err
 		}
 	}

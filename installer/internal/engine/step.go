@@ -68,6 +68,17 @@ func Do(what string, apply func(context.Context) error, sends ...string) Work {
 	return Work{{What: what, Apply: apply, Sends: sends}}
 }
 
+// Later returns the work of one change whose parts can be observed only when its turn has come.
+func Later(what string, observe func(context.Context) (Work, error)) Work {
+	return Do(what, func(ctx context.Context) error {
+		work, err := observe(ctx)
+		if err != nil {
+			return err
+		}
+		return work.Apply(ctx)
+	})
+}
+
 // Planned is the work of one step on one host.
 type Planned struct {
 	Step    string   `json:"step"`

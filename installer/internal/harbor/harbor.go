@@ -196,14 +196,9 @@ func (r *Harbor) Observe(service *registrysvc.Service) site.Observer {
 		}
 		// What follows is worked out from files that this work provides.
 		if work = append(work, release...); len(work) > 0 {
-			work.Add("configure Harbor in "+configFile+", start "+Unit+" and wait for it to be healthy", func(ctx context.Context) error {
-				rest, err := r.service(ctx, h)
-				if err != nil {
-					return err
-				}
-				return rest.Apply(ctx)
-			})
-			return work, nil
+			return append(work, engine.Later("configure Harbor in "+configFile+", start "+Unit+" and wait for it to be healthy", func(ctx context.Context) (engine.Work, error) {
+				return r.service(ctx, h)
+			})...), nil
 		}
 		return r.service(ctx, h)
 	}

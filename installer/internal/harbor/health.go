@@ -18,7 +18,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/host"
 	"kkbundle.dev/kkbundle/registry"
 )
@@ -35,7 +34,7 @@ func (r *Harbor) healthy(ctx context.Context, h *site.Host, work engine.Work) (e
 			return nil, r.logIn(ctx, d)
 		}
 		work.Add(fmt.Sprintf("restart %s (%v)", Unit, err), func(ctx context.Context) error {
-			return converge.ExplainUnit(ctx, h.Conn, Unit, systemd.Control(ctx, h.Conn.Run, "restart", Unit))
+			return converge.RestartUnit(ctx, h.Conn, Unit)
 		})
 	}
 	work.Add("wait for Harbor to be healthy", func(ctx context.Context) error {

@@ -13,11 +13,7 @@ func (r *Harbor) Reload(_ context.Context, h *site.Host) (engine.Work, error) {
 		r.Notef("%s: kkbundle did not install this Harbor, which gets the new certificate when you run its prepare and restart it", h.Name)
 		return nil, nil
 	}
-	return engine.Do("run "+Dir+"/prepare with the new certificate, restart "+Unit+" and wait for it", func(ctx context.Context) error {
-		work, err := r.service(ctx, h)
-		if err != nil {
-			return err
-		}
-		return work.Apply(ctx)
+	return engine.Later("run "+Dir+"/prepare with the new certificate, restart "+Unit+" and wait for it", func(ctx context.Context) (engine.Work, error) {
+		return r.service(ctx, h)
 	}), nil
 }

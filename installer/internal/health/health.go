@@ -33,8 +33,13 @@ func Observe(s *site.Site) site.Observer {
 		if s.Up() && h.Joined() && Check(ctx, s, h) == nil {
 			return nil, nil
 		}
-		return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return Await(ctx, s, h) }), nil
+		return Work(s, h), nil
 	}
+}
+
+// Work is Await as a change.
+func Work(s *site.Site, h *site.Host) engine.Work {
+	return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return Await(ctx, s, h) })
 }
 
 // Await waits until Check passes, and otherwise explains why it does not.

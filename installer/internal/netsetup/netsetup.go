@@ -60,7 +60,7 @@ func keep(ctx context.Context, h *site.Host, name, description string, settings 
 		return nil, err
 	}
 	return engine.Do("restore the routes and rules of "+unit, func(ctx context.Context) error {
-		return converge.ExplainUnit(ctx, h.Conn, unit, systemd.Control(ctx, h.Conn.Run, "restart", unit))
+		return converge.RestartUnit(ctx, h.Conn, unit)
 	}), nil
 }
 
@@ -123,12 +123,8 @@ func (b *bridge) ranges(ctx context.Context) ([]kubeapi.Node, error) {
 func (b *bridge) observe(ctx context.Context, h *site.Host) (engine.Work, error) {
 	pending := slices.ContainsFunc(b.Nodes(), func(node *site.Host) bool { return !node.Joined() })
 	if !b.Up() || pending {
-		return engine.Do("set up the pods' bridge and the routes to the other nodes", func(ctx context.Context) error {
-			work, err := b.work(ctx, h)
-			if err != nil {
-				return err
-			}
-			return work.Apply(ctx)
+		return engine.Later("set up the pods' bridge and the routes to the other nodes", func(ctx context.Context) (engine.Work, error) {
+			return b.work(ctx, h)
 		}), nil
 	}
 	return b.work(ctx, h)

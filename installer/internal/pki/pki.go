@@ -69,14 +69,18 @@ func (ca *CA) Ensure(have Pair, commonName string, names ...string) (Pair, error
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
+	addNames(template, names)
+	return sign(template, ca)
+}
+
+func addNames(cert *x509.Certificate, names []string) {
 	for _, name := range names {
 		if ip := net.ParseIP(name); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
+			cert.IPAddresses = append(cert.IPAddresses, ip)
 		} else {
-			template.DNSNames = append(template.DNSNames, name)
+			cert.DNSNames = append(cert.DNSNames, name)
 		}
 	}
-	return sign(template, ca)
 }
 
 func (ca *CA) covers(pair Pair, names []string) bool {

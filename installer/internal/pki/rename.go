@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
-	"net"
 	"slices"
 )
 
@@ -21,13 +20,7 @@ func Names(cert *x509.Certificate) []string {
 func (ca *CA) Rename(cert *x509.Certificate, names []string) ([]byte, error) {
 	template := *cert
 	template.SerialNumber, template.SignatureAlgorithm, template.DNSNames, template.IPAddresses = nil, x509.UnknownSignatureAlgorithm, nil, nil
-	for _, name := range names {
-		if ip := net.ParseIP(name); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else {
-			template.DNSNames = append(template.DNSNames, name)
-		}
-	}
+	addNames(&template, names)
 	der, err := x509.CreateCertificate(rand.Reader, &template, ca.cert, cert.PublicKey, ca.key)
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), err
 }

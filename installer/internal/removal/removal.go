@@ -164,12 +164,8 @@ func (r *Removal) Later(what string, observe site.Observer) site.Observer {
 		} else if node == nil {
 			return observe(ctx, h)
 		}
-		return engine.Do(what, func(ctx context.Context) error {
-			work, err := observe(ctx, h)
-			if err != nil {
-				return err
-			}
-			return work.Apply(ctx)
+		return engine.Later(what, func(ctx context.Context) (engine.Work, error) {
+			return observe(ctx, h)
 		}), nil
 	}
 }

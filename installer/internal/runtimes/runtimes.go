@@ -138,7 +138,7 @@ func answering(daemon desire, unit string, question []string) site.Observer {
 		}
 		if len(work) == 0 {
 			work.Add("restart "+unit+", which does not answer", func(ctx context.Context) error {
-				return converge.ExplainUnit(ctx, h.Conn, unit, systemd.Control(ctx, h.Conn.Run, "restart", unit))
+				return converge.RestartUnit(ctx, h.Conn, unit)
 			})
 		}
 		work.Add("wait for "+unit+" to answer", func(ctx context.Context) error {

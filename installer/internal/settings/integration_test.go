@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"kkbundle.dev/kkbundle/installer/internal/amend"
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/host"
@@ -55,7 +56,7 @@ func (k realKubeadm) write(t *testing.T, name, spec string) written {
 	s := settingsOf(t, k.version, spec)
 	p, phase := part{name: name, path: site.StaticPods + "/" + name + ".yaml", open: amend.Pod, wish: s.wishes.Cluster.OfPod(name)}, "control-plane all"
 	if name == "kubelet" {
-		p, phase = part{name: name, path: kubeletConfig, open: amend.Fields, wish: s.wishes.Kubelet}, "kubelet-start"
+		p, phase = part{name: name, path: control.KubeletConfig, open: amend.Fields, wish: s.wishes.Kubelet}, "kubelet-start"
 	}
 	config, err := kubeadm.Init(s.Input, kubeadm.Node{Host: s.Input.Cluster.Host("cp1")}, kubeadm.Secrets{})
 	must(t, err)

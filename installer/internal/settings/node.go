@@ -20,10 +20,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
-const (
-	kubeletConfig = "/var/lib/kubelet/config.yaml"
-	startLimit    = 3 * time.Minute
-)
+const startLimit = 3 * time.Minute
 
 func loadFrom(h *site.Host, paths ...string) func(context.Context) (files, error) {
 	return func(ctx context.Context) (files, error) {
@@ -90,8 +87,8 @@ func (s *Settings) kubeletPart(ctx context.Context, h *site.Host, recorded *stat
 		}
 	}
 	return part{
-		name: "the kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: kubeletConfig, open: amend.Fields,
-		whole: whole, load: loadFrom(h, append(slices.Collect(maps.Keys(whole)), kubeletConfig)...), spell: s.spellKubelet,
+		name: "the kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: control.KubeletConfig, open: amend.Fields,
+		whole: whole, load: loadFrom(h, append(slices.Collect(maps.Keys(whole)), control.KubeletConfig)...), spell: s.spellKubelet,
 		put: func(ctx context.Context, f files, how attempt) error {
 			if err := guard.Note(ctx); err != nil {
 				return err

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/amend"
 	"kkbundle.dev/kkbundle/installer/internal/control"
@@ -93,14 +92,7 @@ func (s *Settings) restartProxy(ctx context.Context, h *site.Host, config string
 	}
 	probe := "http://" + net.JoinHostPort(cmp.Or(address, "0.0.0.0"), port) + "/healthz"
 	watch := control.Succession{Old: old, NewPod: true}
-	err = engine.Until(ctx, startLimit, 500*time.Millisecond, func() error {
-		now, err := containers.Instances(ctx, proxy)
-		if err != nil {
-			return err
-		}
-		return watch.Judge(now, func() error { return control.Probe(ctx, h, probe) })
-	})
-	if err != nil {
+	if err := watch.Await(ctx, containers, proxy, startLimit, func() error { return control.Probe(ctx, h, probe) }); err != nil {
 		return engine.Explain(fmt.Errorf("kube-proxy on %s: %w", h.Name, err), containers.Log(ctx, proxy), "remove the cause, then run the same command again")
 	}
 	return nil

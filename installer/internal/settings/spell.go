@@ -94,7 +94,7 @@ func (s *Settings) spellKubelet(ctx context.Context) (_ amend.Values, err error)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.kubelet == nil {
-		s.kubelet, err = s.spell(ctx, s.Lead, kubeletConfig, amend.Fields, "kubelet-start")
+		s.kubelet, err = s.spell(ctx, s.Lead, control.KubeletConfig, amend.Fields, "kubelet-start")
 	}
 	return s.kubelet, err
 }

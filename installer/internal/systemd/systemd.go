@@ -79,6 +79,15 @@ func Control(ctx context.Context, run Runner, args ...string) error {
 	return err
 }
 
+// Revive restarts a unit even if it has failed too often to be allowed a start. With noWait, it does not wait for the start to finish.
+func Revive(ctx context.Context, run Runner, unit string, noWait bool) error {
+	_ = Control(ctx, run, "reset-failed", "--", unit) // This fails for a unit that is not loaded yet.
+	if noWait {
+		return Control(ctx, run, "--no-block", "restart", "--", unit)
+	}
+	return Control(ctx, run, "restart", "--", unit)
+}
+
 // Journal returns a unit's last lines, or none if they cannot be read.
 func Journal(ctx context.Context, run Runner, unit string, lines int) []string {
 	out, err := run(ctx, host.Command{
