@@ -66,9 +66,8 @@ func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, e
 		_, _, _ = c.SendRequest("keepalive@openssh.com", true, nil)
 		err = b.becomeRoot(true)
 	}
-	var arch string
 	if err == nil {
-		arch, err = b.launch()
+		err = b.launch()
 	}
 	if keep(); clock.stalled() {
 		var said string
@@ -81,7 +80,7 @@ func (o *Options) startAgent(ctx context.Context, r *route, c *client) (*Conn, e
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	return b.conn(arch), nil
+	return b.conn(), nil
 }
 
 func (b *bootstrap) next() marker {
@@ -144,21 +143,21 @@ func (b *bootstrap) becomeRoot(terminal bool) error {
 	}
 }
 
-// launch starts the agent, and returns the host's architecture.
-func (b *bootstrap) launch() (string, error) {
+// launch starts the agent.
+func (b *bootstrap) launch() error {
 	b.shell.run(agentScript, "kept", b.layout.kept, "places", b.layout.places)
 	m := b.next()
 	if m.word != markSystem {
-		return "", b.notStarted(m)
+		return b.notStarted(m)
 	}
 	system, machine, _ := strings.Cut(m.rest, " ")
 	arch := architectures[machine]
 	if system != "Linux" || arch == "" {
-		return "", failure(Unsupported, "use a Linux host with an amd64 or arm64 processor", "the host is %q", m.rest)
+		return failure(Unsupported, "use a Linux host with an amd64 or arm64 processor", "the host is %q", m.rest)
 	}
 	agent, err := offClock(b.clock, func() (Agent, error) { return b.options.Agent(arch) })
 	if err != nil {
-		return "", err
+		return err
 	}
 	b.shell.send(fmt.Sprint(agent.Size, " ", agent.SHA256))
 
@@ -172,23 +171,23 @@ func (b *bootstrap) launch() (string, error) {
 		}
 		b.options.logf(b.route.Name, "uploading the %s agent to %s", arch, m.rest)
 		if err := b.upload(agent); err != nil {
-			return "", err
+			return err
 		}
 	case markNoRoom:
-		return "", failure(NoRoomForAgent, fmt.Sprintf("free %d MiB in one of them that is not mounted noexec", agent.Size>>20+2),
+		return failure(NoRoomForAgent, fmt.Sprintf("free %d MiB in one of them that is not mounted noexec", agent.Size>>20+2),
 			"no folder can hold the agent: %s", m.rest)
 	default:
-		return "", b.notStarted(m)
+		return b.notStarted(m)
 	}
 	if m = b.next(); m.word != markAgent {
-		return "", b.notStarted(m)
+		return b.notStarted(m)
 	}
 	if m.rest != release() {
-		return "", failure(AgentNotStarted, "run the kkbundle that the bundle holds", "the agent is kkbundle %s, and this is %s", m.rest, release())
+		return failure(AgentNotStarted, "run the kkbundle that the bundle holds", "the agent is kkbundle %s, and this is %s", m.rest, release())
 	}
 	b.shell.said.reset()
 	b.agentSHA256 = agent.SHA256
-	return arch, nil
+	return nil
 }
 
 // fetch tells the shell where the depot has the agent, or that it has not, and reports whether the shell got it.
@@ -264,9 +263,9 @@ func (b *bootstrap) notStarted(m marker) error {
 }
 
 // conn hands the session over to a link.
-func (b *bootstrap) conn(arch string) *Conn {
+func (b *bootstrap) conn() *Conn {
 	s := b.shell
-	c := &Conn{name: b.route.Name, arch: arch, log: b.options.Log, lockDir: b.layout.lockDir, agentSHA256: b.agentSHA256}
+	c := &Conn{name: b.route.Name, log: b.options.Log, lockDir: b.layout.lockDir, agentSHA256: b.agentSHA256}
 	c.supply.depot = b.options.Depot
 	c.link = newLink(join(s.stdout, s.stdin, func() {}), operatorSide, silenceLimit)
 	awaitEnd := func(limit time.Duration) {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -48,9 +47,6 @@ func TestUploadedAgentLeavesNothing(t *testing.T) {
 	conn := f.connect(t)
 	checkEmpty(t, place)
 	checkTransfer(t, conn, 2*window)
-	if conn.Arch() != runtime.GOARCH {
-		t.Errorf("the architecture is %s", conn.Arch())
-	}
 	if out, err := conn.Run(t.Context(), Command{Args: []string{"sh", "-c", "umask"}}); err != nil || out.Text() != "0022" {
 		t.Errorf("the umask is %s, %v", out.Text(), err)
 	}

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -22,7 +21,6 @@ import (
 // A Conn is a connection to one host's agent. It is safe for concurrent use.
 type Conn struct {
 	name    string
-	arch    string
 	link    *link
 	log     func(host, text string)
 	lockDir string
@@ -53,7 +51,7 @@ func Local(ctx context.Context, procs ...Procedure) (*Conn, error) {
 		// A link inside one process cannot drop, so it is given no silence limit.
 		a.serve(context.WithoutCancel(ctx), newLink(far, agentSide, 0))
 	}()
-	c := &Conn{name: "localhost", arch: runtime.GOARCH, link: newLink(near, operatorSide, 0), lockDir: lockDir}
+	c := &Conn{name: "localhost", link: newLink(near, operatorSide, 0), lockDir: lockDir}
 	c.release = func() {
 		c.link.close()
 		<-stopped
@@ -64,9 +62,6 @@ func Local(ctx context.Context, procs ...Procedure) (*Conn, error) {
 // SetLog does for a local connection what Options.Log does for a remote one.
 // Call it before the first call. Entries are attributed to the host name.
 func (c *Conn) SetLog(name string, log func(host, text string)) { c.name, c.log = name, log }
-
-// Arch returns the host's architecture as Go spells it, such as amd64.
-func (c *Conn) Arch() string { return c.arch }
 
 // Close cancels the calls in flight, gives up the lock and ends the agent.
 func (c *Conn) Close() error {

@@ -1,7 +1,6 @@
 package kubeadm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,13 +14,8 @@ import (
 type Secrets struct {
 	// Token is a bootstrap token. For Init it may be empty; kubeadm then makes one.
 	Token string
-	// CertificateKey encrypts the control planes' certificates while the cluster holds them.
-	// It may be empty if they are copied in another way.
-	CertificateKey string
 	// CACertHash pins the cluster's CA for Join.
 	CACertHash string
-	// Discovery is the host and port that Join asks first. The default is the cluster's endpoint.
-	Discovery string
 }
 
 // tokenLifetime bounds what a token that outlived its run is good for.
@@ -40,7 +34,6 @@ func Init(in Input, n Node, secrets Secrets) ([]byte, error) {
 	}
 	config := initConfiguration{
 		Meta:             in.meta("InitConfiguration"),
-		CertificateKey:   secrets.CertificateKey,
 		LocalAPIEndpoint: endpoint,
 		NodeRegistration: in.registration(n),
 	}
@@ -73,9 +66,9 @@ func Join(in Input, n Node, secrets Secrets) ([]byte, error) {
 		return nil, err
 	}
 	config := joinConfiguration{Meta: in.meta("JoinConfiguration"), NodeRegistration: in.registration(n)}
-	config.Discovery.BootstrapToken = tokenDiscovery{cmp.Or(secrets.Discovery, in.endpoint()), secrets.Token, []string{secrets.CACertHash}}
+	config.Discovery.BootstrapToken = tokenDiscovery{in.endpoint(), secrets.Token, []string{secrets.CACertHash}}
 	if n.Host.HasRole(manifest.RoleControlPlane) {
-		config.ControlPlane = &joinControlPlane{endpoint, secrets.CertificateKey}
+		config.ControlPlane = &joinControlPlane{endpoint}
 	}
 	return kubeyaml.Objects{kubeyaml.From(config)}.Marshal()
 }

@@ -32,7 +32,7 @@ const (
 `
 )
 
-var secrets = Secrets{Token: "abcdef.0123456789abcdef", CertificateKey: strings.Repeat("12", 32), CACertHash: "sha256:" + strings.Repeat("0", 64)}
+var secrets = Secrets{Token: "abcdef.0123456789abcdef", CACertHash: "sha256:" + strings.Repeat("0", 64)}
 
 func input(t *testing.T, version, spec string, images ...string) Input {
 	t.Helper()
@@ -78,10 +78,10 @@ func TestFormats(t *testing.T) {
 
 func TestJoin(t *testing.T) {
 	in := input(t, "v1.30.3", stacked)
-	nt.Contains(t, flat(render(t, Join, in, "cp2")), "advertiseAddress: 192.0.2.2", secrets.CertificateKey, secrets.CACertHash, "taints: []", "apiServerEndpoint: lb.kubesphere.local:6443")
+	nt.Contains(t, flat(render(t, Join, in, "cp2")), "advertiseAddress: 192.0.2.2", secrets.CACertHash, "taints: []", "apiServerEndpoint: lb.kubesphere.local:6443")
 	worker := flat(render(t, Join, in, "w1"))
 	nt.Contains(t, worker, `- key: gpu value: "yes" effect: NoSchedule`)
-	nt.Lacks(t, worker, "controlPlane", secrets.CertificateKey, "unsafe")
+	nt.Lacks(t, worker, "controlPlane", "unsafe")
 	if _, err := Join(in, Node{Host: in.Cluster.Host("w1")}, Secrets{Token: NewToken()}); err == nil {
 		t.Error("a join with no pin is written")
 	}
@@ -121,9 +121,6 @@ func TestKubeletArgumentsStayText(t *testing.T) {
 func TestSecrets(t *testing.T) {
 	if token := NewToken(); !regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`).MatchString(token) || token == NewToken() {
 		t.Errorf("token %s", token)
-	}
-	if key := NewCertificateKey(); len(key) != 64 || key == NewCertificateKey() {
-		t.Errorf("key %s", key)
 	}
 	if hash, err := CACertHash([]byte("text")); err == nil {
 		t.Errorf("text has the hash %s", hash)

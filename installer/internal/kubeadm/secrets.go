@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -15,13 +14,6 @@ import (
 func NewToken() string {
 	text := strings.ToLower(rand.Text())
 	return text[:6] + "." + text[6:22]
-}
-
-// NewCertificateKey returns a random key for the certificates that control planes share.
-func NewCertificateKey() string {
-	key := make([]byte, 32)
-	rand.Read(key)
-	return hex.EncodeToString(key)
 }
 
 // CACertHash returns the pin of a CA certificate in PEM: the hash of its public key.

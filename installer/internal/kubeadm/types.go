@@ -13,7 +13,6 @@ type typeMeta struct {
 type initConfiguration struct {
 	Meta             typeMeta         `yaml:",inline"`
 	BootstrapTokens  []bootstrapToken `yaml:"bootstrapTokens,omitempty"`
-	CertificateKey   string           `yaml:"certificateKey,omitempty"`
 	LocalAPIEndpoint apiEndpoint      `yaml:"localAPIEndpoint"`
 	NodeRegistration nodeRegistration `yaml:"nodeRegistration"`
 }
@@ -60,7 +59,6 @@ type tokenDiscovery struct {
 
 type joinControlPlane struct {
 	LocalAPIEndpoint apiEndpoint `yaml:"localAPIEndpoint"`
-	CertificateKey   string      `yaml:"certificateKey,omitempty"`
 }
 
 type clusterConfiguration struct {

@@ -45,12 +45,10 @@ func (l *Log) Writer() io.Writer {
 	if l.file == nil {
 		return io.Discard
 	}
-	return l.Redacting(l.file)
+	return redacting{l, l.file}
 }
 
-// Redacting returns a writer that passes each write on to w without the secrets.
-func (l *Log) Redacting(w io.Writer) io.Writer { return redacting{l, w} }
-
+// redacting passes each write on to w without the secrets.
 type redacting struct {
 	log *Log
 	w   io.Writer
