@@ -8,6 +8,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/certs"
 	"kkbundle.dev/kkbundle/installer/internal/harbor"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/screen"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/status"
@@ -62,7 +63,7 @@ func RenewCertificates(ctx context.Context, o RenewOptions) error {
 	defer r.close()
 	r.excuseUnreached()
 	if len(r.site.ControlPlanes()) == 0 || r.site.Lead == nil {
-		r.refuse("decisions", fmt.Errorf("no control plane of %s can be reached, and only those have its authority", r.site.Record.Name), "")
+		r.refuse(preflight.CheckDecisions, fmt.Errorf("no control plane of %s can be reached, and only those have its authority", r.site.Record.Name), "")
 		r.plannable = false
 	}
 	err = r.execute(ctx, func() (steps, error) { return renewSteps(ctx, r) })

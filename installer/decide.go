@@ -22,7 +22,7 @@ import (
 func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOptions) error {
 	s := r.site
 	if s.Record.Restoring && r.name != restoreName { // Going on without the backup would found an empty cluster.
-		r.refuse("decisions", errors.New("a restore is unfinished"), "run 'kkbundle restore' again, or give it up with 'kkbundle delete cluster'")
+		r.refuse(preflight.CheckDecisions, errors.New("a restore is unfinished"), "run 'kkbundle restore' again, or give it up with 'kkbundle delete cluster'")
 		return nil
 	}
 	if s.Record.Founder == "" {
@@ -62,7 +62,7 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 			return nil
 		}
 		if err != nil {
-			r.refuse("decisions", err, "")
+			r.refuse(preflight.CheckDecisions, err, "")
 			if recorded == nil {
 				return nil
 			}
@@ -77,7 +77,7 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	}
 	s.Select()
 	if err := s.Registry.Destination.Check(r.Bundle.Index()); err != nil && scope != preflight.PackagesOnly {
-		r.refuse("bundle", err, "")
+		r.refuse(preflight.CheckBundle, err, "")
 	}
 	clean := r.found.Errors() == 0
 	found, plannable := preflight.Run(ctx, s, scope)
@@ -108,7 +108,7 @@ func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
 			{"the data's place", record.Storage, storage(s), "the service would start without its data or its peers"},
 		} {
 			if fixed.was != fixed.is {
-				r.refuse("decisions", fmt.Errorf("%s is %s and cannot become %s under a running cluster: %s", fixed.what, fixed.was, fixed.is, fixed.why),
+				r.refuse(preflight.CheckDecisions, fmt.Errorf("%s is %s and cannot become %s under a running cluster: %s", fixed.what, fixed.was, fixed.is, fixed.why),
 					"put the old value back, or delete the cluster first")
 			}
 		}

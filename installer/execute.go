@@ -66,7 +66,7 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 		}
 		// A registry that failed its own check would fail this step for the same reason.
 		if f.Step != "push" || !slices.ContainsFunc(r.found, func(other preflight.Finding) bool {
-			return other.Check == "registry" && other.Severity == preflight.Error
+			return other.Check == preflight.CheckRegistry && other.Severity == preflight.Error
 		}) {
 			r.found = append(r.found, preflight.FromStep(f))
 		}
@@ -78,7 +78,7 @@ func (r *run) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned
 	slices.Sort(sends)
 	sends = slices.Compact(sends)
 	if absent := slices.DeleteFunc(slices.Clone(sends), func(path string) bool { return r.Bundle.Has(path) }); len(absent) > 0 {
-		r.refuse("bundle", fmt.Errorf("the hosts lack %s that this delta leaves to its base, such as %s", progress.Count(len(absent), "file"), absent[0]),
+		r.refuse(preflight.CheckBundle, fmt.Errorf("the hosts lack %s that this delta leaves to its base, such as %s", progress.Count(len(absent), "file"), absent[0]),
 			"give the bundle that it was built against with --base")
 	}
 	if r.found.Errors() > 0 || len(sends) == 0 {

@@ -21,7 +21,7 @@ func (r *run) heedCluster(ctx context.Context) {
 			nodes, err = s.API().Nodes(ctx)
 		}
 		if err != nil {
-			r.refuse("decisions", err, "")
+			r.refuse(preflight.CheckDecisions, err, "")
 			return
 		}
 		if !s.Upgrading() {
@@ -70,6 +70,6 @@ func (r *run) keepFixed() {
 
 func (r *run) refuseAll(refusals ...settings.Refusal) {
 	for _, f := range refusals {
-		r.found = append(r.found, preflight.Finding{Check: "decisions", Host: f.Host, Severity: preflight.Error, Message: f.Message, Fix: f.Fix})
+		r.found = append(r.found, preflight.Finding{Check: preflight.CheckDecisions, Host: f.Host, Severity: preflight.Error, Message: f.Message, Fix: f.Fix})
 	}
 }

@@ -92,7 +92,7 @@ func (r *run) planRoute(ctx context.Context, o UpgradeOptions) error {
 		s.Notef("this goes on with an upgrade that stopped on the way to %s", unfinished.KubernetesVersion)
 	}
 	if err != nil {
-		r.refuse("decisions", err, "")
+		r.refuse(preflight.CheckDecisions, err, "")
 		return nil
 	}
 	if to := s.Route.To().KubernetesVersion; to != installed.KubernetesVersion {

@@ -14,11 +14,11 @@ import (
 const (
 	checkAddress      = "address"
 	checkArch         = "arch"
-	checkBundle       = "bundle"
+	CheckBundle       = "bundle"
 	checkCgroups      = "cgroups"
 	checkClock        = "clock"
 	checkCores        = "cores"
-	checkDecisions    = "decisions"
+	CheckDecisions    = "decisions"
 	checkDisk         = "disk"
 	checkEndpoint     = "endpoint-port"
 	checkEtcdData     = "etcd-data"
@@ -31,14 +31,14 @@ const (
 	checkMemory       = "memory"
 	checkNames        = "names"
 	checkNvidia       = "nvidia-runtime"
-	checkOtherCluster = "other-cluster"
+	CheckOtherCluster = "other-cluster"
 	checkPackages     = "packages"
 	checkPort         = "port"
 	checkReach        = "reach"
-	checkRegistry     = "registry"
+	CheckRegistry     = "registry"
 	checkRoutes       = "routes"
 	checkRuntime      = "runtime-version"
-	checkSameMachine  = "same-machine"
+	CheckSameMachine  = "same-machine"
 	checkSubnet       = "subnet"
 	checkSwap         = "swap"
 	checkSystemd      = "systemd"
@@ -54,12 +54,6 @@ const (
 	CheckWorkloads    = "workloads"
 )
 
-// These are made elsewhere too.
-const (
-	CheckOtherCluster = checkOtherCluster
-	CheckSameMachine  = checkSameMachine
-)
-
 // The checks that only an upgrade makes.
 const (
 	CheckHealth  = "health"
@@ -69,7 +63,7 @@ const (
 var waivable = []string{
 	CheckHealth, CheckUnlisted, CheckWorkloads,
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
-	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, checkRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
+	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, CheckRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }
 
 // binding has the checks that cannot be waived, each with the reason.
@@ -79,14 +73,14 @@ var binding = func() map[string]string {
 		CheckLastRegistry: "no node could pull an image any more",
 		CheckQuorum:       "etcd would stop, and the cluster with it",
 		CheckRemoved:      "what it remembers of the cluster no longer holds",
-		checkBundle:       "what the bundle lacks cannot be installed",
-		checkDecisions:    "the change would break the installed cluster",
+		CheckBundle:       "what the bundle lacks cannot be installed",
+		CheckDecisions:    "the change would break the installed cluster",
 		checkEtcdData:     "it may be another cluster's only copy of its data",
 		checkFacts:        "nothing can be planned for a host that could not be examined",
 		checkLock:         "two runs would undo each other's work",
-		checkOtherCluster: "a host of another cluster is never touched",
+		CheckOtherCluster: "a host of another cluster is never touched",
 		checkPackages:     "a node does not work without them",
-		checkSameMachine:  "one machine cannot be two hosts",
+		CheckSameMachine:  "one machine cannot be two hosts",
 		CheckUpgrade:      "a node that is left out or taken back would not work with the rest",
 		checkSystemd:      "every service is installed as a systemd unit",
 	}

@@ -34,7 +34,7 @@ func Foreign(s *site.Site) (found Findings) {
 	for _, h := range s.Hosts {
 		if other := h.Facts.State.Cluster; isForeign(s, h) {
 			found = append(found, Finding{
-				Check: checkOtherCluster, Host: h.Name, Severity: Error,
+				Check: CheckOtherCluster, Host: h.Name, Severity: Error,
 				Message: fmt.Sprintf("it belongs to another cluster, named %s (id %s)", other.Name, other.ID),
 				Fix:     "take it out of this file, or delete it from that cluster first",
 			})
@@ -60,7 +60,7 @@ func (c *checker) otherCluster(h *subject) bool {
 		}
 	}
 	if evidence != "" {
-		c.report(Error, checkOtherCluster, h, "take it out of this file, or remove that cluster from it with the tool that installed it",
+		c.report(Error, CheckOtherCluster, h, "take it out of this file, or remove that cluster from it with the tool that installed it",
 			"it belongs to a cluster that kkbundle did not install: %s", evidence)
 	}
 	return evidence != ""
@@ -105,7 +105,7 @@ func (c *checker) identities() {
 		// Machines started from one snapshot share a boot id, but not their addresses.
 		instance := fmt.Sprint(h.seen.Instance, h.seen.MachineID, h.Facts.Network.Links)
 		if first := byInstance[instance]; first != nil {
-			c.report(Error, checkSameMachine, h, "list the machine once, with all of its roles", "it is the same machine as %s", first.Name)
+			c.report(Error, CheckSameMachine, h, "list the machine once, with all of its roles", "it is the same machine as %s", first.Name)
 			return true
 		}
 		byInstance[instance] = h

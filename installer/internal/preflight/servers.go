@@ -34,7 +34,7 @@ func (c *checker) registry(ctx context.Context) {
 		defer cancel()
 		err := registry.Probe(ctx, registrysvc.Through(c.Site, h.Host))
 		if err != nil {
-			c.report(Error, checkRegistry, h, "correct registry.privateRegistry and its entry in registry.auths, or let the host reach that registry", "%v", err)
+			c.report(Error, CheckRegistry, h, "correct registry.privateRegistry and its entry in registry.auths, or let the host reach that registry", "%v", err)
 		}
 		return err == nil
 	}

@@ -26,15 +26,15 @@ func (c *checker) bundle(context.Context) {
 	}
 	warnings, err := check(needs.CheckOptions{Hosts: arches, Open: c.Bundle.Open})
 	for _, warning := range warnings {
-		c.report(Warning, checkBundle, nil, "", "%s", warning)
+		c.report(Warning, CheckBundle, nil, "", "%s", warning)
 	}
 	if lacking, ok := errors.AsType[*needs.MissingError](err); ok {
 		for _, m := range lacking.Missing {
-			c.report(Error, checkBundle, nil, "build the bundle again with -f and this Cluster file; 'kkbundle survey' writes its Manifest",
+			c.report(Error, CheckBundle, nil, "build the bundle again with -f and this Cluster file; 'kkbundle survey' writes its Manifest",
 				"the bundle lacks %s: %s", m.What, m.Why)
 		}
 	} else if err != nil {
-		c.report(Error, checkBundle, nil, "check the bundle with 'kkbundle verify -f'", "%v", err)
+		c.report(Error, CheckBundle, nil, "check the bundle with 'kkbundle verify -f'", "%v", err)
 	}
 }
 
