@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// DefaultTimeout is the deadline of a Command that gives none.
-	DefaultTimeout = 10 * time.Minute
+	// defaultTimeout is the deadline of a Command that gives none.
+	defaultTimeout = 10 * time.Minute
 	// Path is where programs are looked for, whatever the login's or sudo's PATH is.
 	Path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
@@ -32,7 +32,7 @@ type Command struct {
 	Env []string
 	// Dir is the working folder; the default is /.
 	Dir string
-	// Timeout is when the program and its children are killed; the default is DefaultTimeout.
+	// Timeout is when the program and its children are killed; the default is ten minutes.
 	Timeout time.Duration
 	// Survive lets the program run to its end even if the call is cancelled, the
 	// connection drops or kkbundle is killed. The next Conn.Lock waits for it.

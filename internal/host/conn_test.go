@@ -120,7 +120,7 @@ func TestErrorsKeepTheirMeaning(t *testing.T) {
 func TestCancelReachesAProcThatReadsNothing(t *testing.T) {
 	ended := make(chan struct{})
 	waits := NewProc("waits", func(ctx context.Context, _ none, _ io.Reader) (none, error) {
-		Notef(ctx, "started")
+		notef(ctx, "started")
 		<-ctx.Done()
 		close(ended)
 		return none{}, ctx.Err()

@@ -35,7 +35,7 @@ func Exec(ctx context.Context, c Command) (Output, error) {
 		return Output{}, err
 	}
 	if c.Timeout <= 0 {
-		c.Timeout = DefaultTimeout
+		c.Timeout = defaultTimeout
 	}
 	Logf(ctx, "$ %s", c)
 	began := time.Now()

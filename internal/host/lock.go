@@ -117,7 +117,7 @@ func (l *runLock) contend(ctx context.Context) (*LockedError, error) {
 		}
 		if waited > 4*pulse && !told {
 			told = true
-			Notef(ctx, "waiting for an earlier run (%s), whose connection has dropped, to end", now.Who)
+			notef(ctx, "waiting for an earlier run (%s), whose connection has dropped, to end", now.Who)
 		}
 		if err := pause(ctx); err != nil {
 			return nil, err

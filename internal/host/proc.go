@@ -89,8 +89,8 @@ func Note(ctx context.Context, text string) {
 	}
 }
 
-// Notef tells the caller of a Proc what it is doing or waiting for.
-func Notef(ctx context.Context, format string, args ...any) {
+// notef tells the caller of a Proc what it is doing or waiting for.
+func notef(ctx context.Context, format string, args ...any) {
 	callOf(ctx).send(frameNote, fmt.Sprintf(format, args...))
 }
 

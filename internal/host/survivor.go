@@ -131,7 +131,7 @@ func awaitSurvivors(ctx context.Context, dir string) error {
 		var s survivor
 		// A record that is not whole belongs to a program that never passed the gate.
 		if data, err := os.ReadFile(record); err == nil && json.Unmarshal(data, &s) == nil && s.running() {
-			Notef(ctx, "waiting for %s (pid %d), which an earlier run left running", s.Program, s.PID)
+			notef(ctx, "waiting for %s (pid %d), which an earlier run left running", s.Program, s.PID)
 			if err := s.await(ctx); err != nil {
 				return err
 			}

@@ -127,7 +127,7 @@ func (ck *checker) named(images []string, why string) {
 	for _, name := range images {
 		image, ok := ck.Named(name)
 		if !ok {
-			if !InPrivateRegistry(ck.c, name) {
+			if !inPrivateRegistry(ck.c, name) {
 				ck.lacks("image "+name, "needed for %s", why)
 			}
 			continue
@@ -142,8 +142,8 @@ func (ck *checker) named(images []string, why string) {
 	}
 }
 
-// InPrivateRegistry reports whether an image's name is one in the site's own registry, which the bundle need not hold.
-func InPrivateRegistry(c *manifest.Cluster, image string) bool {
+// inPrivateRegistry reports whether an image's name is one in the site's own registry, which the bundle need not hold.
+func inPrivateRegistry(c *manifest.Cluster, image string) bool {
 	host, _, _ := strings.Cut(c.Spec.Registry.PrivateRegistry, "/")
 	return host != "" && strings.HasPrefix(image, host+"/")
 }

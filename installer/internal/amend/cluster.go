@@ -19,7 +19,7 @@ const SANKey = "the certificate's name "
 var sections = map[string]string{APIServer: "apiServer", "kube-controller-manager": "controllerManager", "kube-scheduler": "scheduler"}
 
 // etcdFlags has, by field of etcd.external, the API server's flag.
-var etcdFlags = map[string]string{"endpoints": EtcdServers, "caFile": "--etcd-cafile", "certFile": "--etcd-certfile", "keyFile": "--etcd-keyfile"}
+var etcdFlags = map[string]string{"endpoints": etcdServers, "caFile": "--etcd-cafile", "certFile": "--etcd-certfile", "keyFile": "--etcd-keyfile"}
 
 const etcdKey = "etcd's "
 
@@ -95,7 +95,7 @@ func (c cluster) Set(key string, from Values) {
 		return
 	}
 	if field, isEtcd := strings.CutPrefix(key, etcdKey); isEtcd {
-		if etcdFlags[field] == EtcdServers {
+		if etcdFlags[field] == etcdServers {
 			c.object.Set(strings.Split(value, ","), "etcd", "external", field)
 		} else {
 			c.object.Set(value, "etcd", "external", field)
@@ -140,13 +140,13 @@ func (w Wish) OfPod(pod string) Wish {
 			own.Given = append(own.Given, key)
 		}
 	}
-	if _, has := own.Values[EtcdServers]; has {
-		own.Given = append(own.Given, EtcdServers)
+	if _, has := own.Values[etcdServers]; has {
+		own.Given = append(own.Given, etcdServers)
 	}
 	return own
 }
 
 // FollowsHosts reports whether a setting comes from the list of hosts.
 func FollowsHosts(key string) bool {
-	return key == EtcdServers || key == etcdKey+"endpoints" || strings.HasPrefix(key, SANKey)
+	return key == etcdServers || key == etcdKey+"endpoints" || strings.HasPrefix(key, SANKey)
 }

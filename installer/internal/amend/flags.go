@@ -8,8 +8,8 @@ import (
 const (
 	gateKey   = "the feature gate "
 	gatesFlag = "--feature-gates"
-	// EtcdServers is the API server's flag for etcd's endpoints.
-	EtcdServers = "--etcd-servers"
+	// etcdServers is the API server's flag for etcd's endpoints.
+	etcdServers = "--etcd-servers"
 )
 
 // flags are the words of a command line.
@@ -29,7 +29,7 @@ func (f flags) values() Values {
 					v[gateKey+strings.TrimSpace(gate)] = strings.TrimSpace(on)
 				}
 			}
-		case name == EtcdServers:
+		case name == etcdServers:
 			v[name] = unordered(strings.Split(value, ","))
 		case repeated:
 			v[name] = earlier + "\n" + value

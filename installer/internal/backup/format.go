@@ -26,10 +26,10 @@ const (
 	headerEntry   = "backup.json"
 	snapshotEntry = "etcd/snapshot.db"
 	sumsEntry     = "SHA256SUMS"
-	// ClusterEntry is the Cluster file without its secrets, for people.
-	ClusterEntry = "cluster.yaml"
-	// EncryptionEntry holds the keys with which the API servers encrypt what they store.
-	EncryptionEntry = "encryption-config.yaml"
+	// clusterEntry is the Cluster file without its secrets, for people.
+	clusterEntry = "cluster.yaml"
+	// encryptionEntry holds the keys with which the API servers encrypt what they store.
+	encryptionEntry = "encryption-config.yaml"
 )
 
 // The limits of a backup.

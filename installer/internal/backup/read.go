@@ -123,7 +123,7 @@ func checkEntry(name string, size int64, place int) error {
 		return fmt.Errorf("a backup holds at most %d files", maxFiles)
 	case name == snapshotEntry:
 		limit = maxSnapshot
-	case isFile && belongs(path), slices.Contains([]string{headerEntry, sumsEntry, ClusterEntry, EncryptionEntry}, name):
+	case isFile && belongs(path), slices.Contains([]string{headerEntry, sumsEntry, clusterEntry, encryptionEntry}, name):
 	default:
 		return fmt.Errorf("%.100q has no place in a backup", name)
 	}
@@ -181,9 +181,9 @@ func (b *Backup) readEntry(entry *tar.Header, content io.Reader, sums []byte) (s
 	switch entry.Name {
 	case headerEntry:
 		err = b.readHeader(data)
-	case ClusterEntry:
+	case clusterEntry:
 		b.ClusterFile = data
-	case EncryptionEntry:
+	case encryptionEntry:
 		b.Encryption = data
 	case sumsEntry:
 		b.ID, err = hex.EncodeToString(hash[:]), compareSums(sums, data)

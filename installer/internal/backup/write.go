@@ -36,10 +36,10 @@ func Write(w io.Writer, c *Contents, snapshot io.Reader, size int64, to []age.Re
 	out := writer{archive: tar.NewWriter(packed), time: c.Created}
 	out.file(headerEntry, append(header, '\n'))
 	if len(c.ClusterFile) > 0 {
-		out.file(ClusterEntry, c.ClusterFile)
+		out.file(clusterEntry, c.ClusterFile)
 	}
 	if len(c.Encryption) > 0 {
-		out.file(EncryptionEntry, c.Encryption)
+		out.file(encryptionEntry, c.Encryption)
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.Files)) {
 		out.file(filesPrefix+path, c.Files[path])

@@ -130,8 +130,8 @@ func (c *Cluster) makeWay(ctx context.Context, h *site.Host) error {
 	return c.API().Patch(ctx, kubeapi.NodePath(h.Name)+"/status", patch)
 }
 
-// SharedCertificates returns the files that all control planes have in common.
-func SharedCertificates(s *site.Site) []string {
+// sharedCertificates returns the files that all control planes have in common.
+func sharedCertificates(s *site.Site) []string {
 	names := []string{"ca.key", "ca.crt", "sa.key", "sa.pub", "front-proxy-ca.key", "front-proxy-ca.crt"}
 	if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
 		names = append(names, "etcd/ca.key", "etcd/ca.crt")
@@ -144,7 +144,7 @@ func SharedCertificates(s *site.Site) []string {
 
 // shareCertificates copies the authorities from the lead. They travel over SSH, and so never lie in the cluster.
 func (c *Cluster) shareCertificates(ctx context.Context, h *site.Host) error {
-	paths := SharedCertificates(c.Site)
+	paths := sharedCertificates(c.Site)
 	contents, err := converge.Read(ctx, c.Lead.Conn, paths...)
 	if err != nil {
 		return err

@@ -62,7 +62,7 @@ func (c *Cluster) AwaitKubelet(ctx context.Context, h *site.Host, reports bool) 
 		if now, err := renewed(); err != nil || now == before {
 			return cmp.Or(err, errors.New("the kubelet does not reach the API server"))
 		}
-		if pid == 0 || time.Since(since) < 2*Steady {
+		if pid == 0 || time.Since(since) < 2*steady {
 			return errors.New("the kubelet does not stay up")
 		}
 		return nil

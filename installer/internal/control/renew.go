@@ -34,8 +34,8 @@ type Renewal struct {
 	Kubeconfigs []string `json:"kubeconfigs"`
 }
 
-// RenewalOf returns the settings for renewing one control plane's certificates.
-func (c *Cluster) RenewalOf(h *site.Host) Renewal {
+// renewalOf returns the settings for renewing one control plane's certificates.
+func (c *Cluster) renewalOf(h *site.Host) Renewal {
 	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: StaticPods(c.Site, h)}
 	if c.Traits.AlphaCerts {
 		r.Command = append(r.Command, "alpha")
@@ -51,7 +51,7 @@ func (c *Cluster) RenewalTimer(_ context.Context, h *site.Host) (converge.Set, e
 		Part: state.PartKubernetes, Unit: "k8s-certs-renew", Description: "Renewal of the control plane's certificates",
 		// The delay keeps the control planes from restarting together.
 		Schedule: "OnCalendar=Mon *-*-* 03:00:00\nRandomizedDelaySec=1h\nPersistent=true",
-		Script:   site.ScriptDir + "/k8s-certs-renew.sh", Task: RenewTask, Settings: c.RenewalOf(h),
+		Script:   site.ScriptDir + "/k8s-certs-renew.sh", Task: RenewTask, Settings: c.renewalOf(h),
 	}
 	if !c.Spec.Kubernetes.AutoRenewCerts {
 		return timer.Set().Withdrawn(), nil

@@ -23,8 +23,8 @@ const (
 	// drainSeconds is ample for requests in flight. An API server would go on waiting for its
 	// watches until the kubelet kills it, and for all that half minute its successor could not start.
 	drainSeconds = 4
-	// Steady is how long a program must stay healthy to count as such: some give up just after they have begun to answer.
-	Steady = 3 * time.Second
+	// steady is how long a program must stay healthy to count as such: some give up just after they have begun to answer.
+	steady = 3 * time.Second
 )
 
 // StaticPod is a pod that a host's kubelet runs from a manifest. It needs no bundle.
@@ -98,7 +98,7 @@ func (s *Succession) Await(ctx context.Context, on runtimes.Containers, name str
 	})
 }
 
-// judge takes the containers as they are now, for engine.Until. It asks probe about a successor that runs.
+// judge takes the containers as they are now. It asks probe about a successor that runs.
 func (s *Succession) judge(now []runtimes.Instance, probe func() error) error {
 	now = slices.DeleteFunc(slices.Clone(now), func(one runtimes.Instance) bool {
 		return slices.ContainsFunc(s.Old, func(old runtimes.Instance) bool { return old.ID == one.ID }) ||
@@ -124,7 +124,7 @@ func (s *Succession) judge(now []runtimes.Instance, probe func() error) error {
 	if s.healthy != now[0].ID {
 		s.healthy, s.since = now[0].ID, time.Now()
 	}
-	if time.Since(s.since) < Steady {
+	if time.Since(s.since) < steady {
 		return errors.New("it does not stay up")
 	}
 	return nil

@@ -36,7 +36,7 @@ type Facts struct {
 	// Swap lists the swap areas in use.
 	Swap    []string
 	Network Network
-	// Units has the status of each of WatchedUnits.
+	// Units has the status of each of watchedUnits.
 	Units map[string]systemd.Status
 	// NoProxy has the runtimes' and the kubelet's units that are set to use a proxy, each with its NO_PROXY.
 	NoProxy map[string]string
@@ -75,8 +75,8 @@ func login(ctx context.Context) *Login {
 	return &Login{uid, gid, fields[5]}
 }
 
-// WatchedUnits are the services that decide how a host is set up.
-var WatchedUnits = []string{
+// watchedUnits are the services that decide how a host is set up.
+var watchedUnits = []string{
 	"containerd.service", "docker.service", "cri-docker.service", "kubelet.service", "etcd.service",
 	"firewalld.service", "ufw.service", "NetworkManager.service", "systemd-timesyncd.service",
 }
@@ -117,7 +117,7 @@ func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
 	f.Network, errs[2] = gatherNetwork()
 	f.State, errs[3] = state.OnHost.Load()
 	if f.Systemd {
-		f.Units, errs[4] = systemd.Show(ctx, host.Exec, WatchedUnits...)
+		f.Units, errs[4] = systemd.Show(ctx, host.Exec, watchedUnits...)
 		f.NoProxy = proxies(ctx, "containerd.service", "docker.service", "kubelet.service")
 	}
 	f.Clock = time.Now()

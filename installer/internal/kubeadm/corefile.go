@@ -83,7 +83,7 @@ func NodeLocalCorefile(c *manifest.Cluster) string {
 	b.WriteString(block(".:53", append(common, "errors", "reload", "health "+NodeLocalDNSAddress+":9254",
 		block("cache", "success 9984 30", "denial 9984 5"),
 		// TCP spares the node a conntrack entry, and its races, for each query.
-		block("forward . "+DNSServiceIP(c).String(), "force_tcp"))...) + "\n")
+		block("forward . "+dnsServiceIP(c).String(), "force_tcp"))...) + "\n")
 	return b.String()
 }
 

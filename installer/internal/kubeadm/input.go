@@ -110,8 +110,8 @@ func CRISocket(c *manifest.Cluster, d needs.Decisions) string {
 	}
 }
 
-// DNSServiceIP returns the address of the kube-dns Service, which kubeadm makes the tenth of the first range.
-func DNSServiceIP(c *manifest.Cluster) netip.Addr {
+// dnsServiceIP returns the address of the kube-dns Service, which kubeadm makes the tenth of the first range.
+func dnsServiceIP(c *manifest.Cluster) netip.Addr {
 	ip := c.Spec.Network.ServiceCIDRs()[0].Addr()
 	for range 10 {
 		ip = ip.Next()
@@ -127,5 +127,5 @@ func ClusterDNS(c *manifest.Cluster, d needs.Decisions) netip.Addr {
 	if d.Adopted { // KubeKey deletes kube-dns, and gives its own Service the third address.
 		return c.Spec.Network.ServiceCIDRs()[0].Addr().Next().Next().Next()
 	}
-	return DNSServiceIP(c)
+	return dnsServiceIP(c)
 }

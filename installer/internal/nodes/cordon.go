@@ -9,8 +9,8 @@ import (
 // cordonAnnotation tells our cordon from an administrator's, which is never lifted.
 const cordonAnnotation = "kkbundle.dev/cordoned"
 
-// Cordon keeps new pods off a node, if there is one of that name.
-func Cordon(ctx context.Context, api kubeapi.Client, name string) error {
+// cordon keeps new pods off a node, if there is one of that name.
+func cordon(ctx context.Context, api kubeapi.Client, name string) error {
 	node, err := api.Node(ctx, name)
 	if err != nil || node == nil || node.Spec.Unschedulable {
 		return err
@@ -18,7 +18,7 @@ func Cordon(ctx context.Context, api kubeapi.Client, name string) error {
 	return setCordon(ctx, api, name, new("true"))
 }
 
-// Uncordon undoes Cordon.
+// Uncordon undoes cordon.
 func Uncordon(ctx context.Context, api kubeapi.Client, name string) error {
 	node, err := api.Node(ctx, name)
 	if err != nil || node == nil || !Cordoned(*node) {

@@ -17,8 +17,8 @@ import (
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
-// DrainTimeout is how long a node's pods get to leave, unless the operator says otherwise.
-const DrainTimeout = 10 * time.Minute
+// defaultTimeout is how long a node's pods get to leave, unless the operator says otherwise.
+const defaultTimeout = 10 * time.Minute
 
 // sparing is how long the last ready pod of a workload waits for its replacements, where no budget decides.
 const sparing = 2 * time.Minute
@@ -27,7 +27,7 @@ const sparing = 2 * time.Minute
 // Nodes that are drained at once must share one, so that they do not take a workload's last pods together.
 type Drainer struct {
 	API func() kubeapi.Client
-	// Timeout defaults to DrainTimeout.
+	// Timeout defaults to ten minutes.
 	Timeout time.Duration
 	// Force also evicts pods that have no controller, which are then gone for good.
 	Force bool
@@ -59,10 +59,10 @@ func (d *Drainer) Drain(ctx context.Context, node string) error {
 	if _, err := d.Check(ctx, node); err != nil {
 		return err
 	}
-	if err := Cordon(ctx, d.API(), node); err != nil {
+	if err := cordon(ctx, d.API(), node); err != nil {
 		return err
 	}
-	limit, said := cmp.Or(d.Timeout, DrainTimeout), ""
+	limit, said := cmp.Or(d.Timeout, defaultTimeout), ""
 	spareUntil := time.Now().Add(min(sparing, limit/2))
 	err := engine.Until(ctx, limit, time.Second, func() error {
 		left, err := d.evict(ctx, node, time.Now().Before(spareUntil))

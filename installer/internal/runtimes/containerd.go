@@ -76,7 +76,7 @@ func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *con
 	}
 	want := containerdSettings{
 		Version2: version2, Pause: r.Image(needs.Pause), Accesses: accesses, Nvidia: r.Spec.Kubernetes.NvidiaRuntime,
-		Socket: strings.TrimPrefix(Socket(r.Site), "unix://"),
+		Socket: strings.TrimPrefix(criEndpoint(r.Site), "unix://"),
 	}
 	if dir := r.Spec.Registry.ContainerdDataDir; dir != containerdDataDir {
 		want.DataDir = dir

@@ -214,7 +214,7 @@ func dockerLogins(accesses map[string]access) []byte {
 func (r runtime) criDockerd(_ context.Context, h *site.Host) (converge.Set, error) {
 	const program = programDir + "/cri-dockerd"
 	unit, err := unitFile(criDockerUnit, program,
-		"--container-runtime-endpoint="+Socket(r.Site), "--network-plugin=cni", "--pod-infra-container-image="+r.Image(needs.Pause))
+		"--container-runtime-endpoint="+criEndpoint(r.Site), "--network-plugin=cni", "--pod-infra-container-image="+r.Image(needs.Pause))
 	return converge.Set{
 		Part: state.PartRuntime,
 		Dirs: []converge.Dir{{Path: "/var/lib/cri-dockerd"}},

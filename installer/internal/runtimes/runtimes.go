@@ -67,8 +67,7 @@ func Daemon(s *site.Site) (unit, config string) {
 	return containerdUnit, containerdConfig
 }
 
-// Socket returns the CRI endpoint.
-func Socket(s *site.Site) string {
+func criEndpoint(s *site.Site) string {
 	return "unix://" + strings.TrimPrefix(kubeadm.CRISocket(s.Cluster, s.Record.Decisions), "unix://")
 }
 
@@ -81,7 +80,7 @@ func Client(s *site.Site) site.Observer { return site.Converge(runtime{s}.crictl
 // Daemons returns the observer of the runtime without crictl.
 func Daemons(s *site.Site) site.Observer {
 	r := runtime{s}
-	answersCRI := []string{Crictl, "--runtime-endpoint", Socket(s), "version"}
+	answersCRI := []string{Crictl, "--runtime-endpoint", criEndpoint(s), "version"}
 	switch {
 	case !IsDocker(s):
 		return answering(r.unproxied(r.containerd, containerdUnit), containerdUnit, answersCRI)
@@ -120,7 +119,7 @@ func (r runtime) crictl(_ context.Context, h *site.Host) (converge.Set, error) {
 		Archives: []converge.Archive{{Key: "crictl", Source: source, Into: programDir, Only: []string{"crictl"}}},
 		Files: []converge.File{{
 			Path:    "/etc/crictl.yaml",
-			Content: fmt.Appendf(nil, "runtime-endpoint: %q\nimage-endpoint: %[1]q\ntimeout: 30\n", Socket(r.Site)),
+			Content: fmt.Appendf(nil, "runtime-endpoint: %q\nimage-endpoint: %[1]q\ntimeout: 30\n", criEndpoint(r.Site)),
 		}},
 	}, nil
 }

@@ -49,8 +49,8 @@ const (
 	Yellow Tone = "33"
 )
 
-// ToneOf returns the tone of a verdict, such as "ok".
-func ToneOf(verdict string) Tone {
+// toneOf returns the tone of a verdict, such as "ok".
+func toneOf(verdict string) Tone {
 	switch verdict {
 	case "ok":
 		return Green

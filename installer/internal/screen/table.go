@@ -14,7 +14,7 @@ const (
 )
 
 // Verdict returns a table's first column: the verdict in its colour, up to the Margin.
-func (s Screen) Verdict(verdict string) string { return Pad(s.Paint(ToneOf(verdict), verdict), Margin) }
+func (s Screen) Verdict(verdict string) string { return Pad(s.Paint(toneOf(verdict), verdict), Margin) }
 
 // Row is a line of a table.
 type Row struct {

@@ -12,8 +12,8 @@ import (
 // StorageClassesPath is where the API server lists what DefaultStorageClass reads.
 const StorageClassesPath = "/apis/storage.k8s.io/v1/storageclasses"
 
-// LocalStorageClass is the class that local storage brings.
-const LocalStorageClass = "local"
+// localStorageClass is the class that local storage brings.
+const localStorageClass = "local"
 
 // DefaultStorageClass returns the name of a default class other than local storage's own,
 // or "" if there is none. Anything but a list of classes is an error, never "none".
@@ -37,7 +37,7 @@ func DefaultStorageClass(list []byte) (string, error) {
 	for _, class := range classes.Items {
 		marks := class.Metadata.Annotations
 		isDefault := marks["storageclass.kubernetes.io/is-default-class"] == "true" || marks["storageclass.beta.kubernetes.io/is-default-class"] == "true"
-		if isDefault && (class.Metadata.Name != LocalStorageClass || class.Provisioner != "openebs.io/local") {
+		if isDefault && (class.Metadata.Name != localStorageClass || class.Provisioner != "openebs.io/local") {
 			return class.Metadata.Name, nil
 		}
 	}
@@ -61,7 +61,7 @@ func (p *planner) localStorage() error {
 	if err != nil {
 		return err
 	}
-	objects.Find("StorageClass", LocalStorageClass).Set(string(config), "metadata", "annotations", "cas.openebs.io/config")
+	objects.Find("StorageClass", localStorageClass).Set(string(config), "metadata", "annotations", "cas.openebs.io/config")
 	return p.add(Workload{Name: "local storage", Phase: PhaseStorage, Path: "/etc/kubernetes/addons/local-volume.yaml", OnlyWithoutDefaultStorage: true}, objects)
 }
 

@@ -15,18 +15,18 @@ import (
 // What one file may cost.
 const (
 	MaxBytes     = 1 << 20
-	MaxDepth     = 64
-	MaxDocuments = 100
-	// MaxEntries bounds lines and list or map entries before parsing, since a
+	maxDepth     = 64
+	maxDocuments = 100
+	// maxEntries bounds lines and list or map entries before parsing, since a
 	// node of two bytes in the file takes two hundred in memory.
-	MaxEntries = 100_000
-	// MaxLength bounds one list or map, each of whose entries may become a large struct.
-	MaxLength = 10_000
-	// MaxExpanded bounds the values once aliases are expanded. Long text counts once per 64 bytes.
-	MaxExpanded = 200_000
+	maxEntries = 100_000
+	// maxLength bounds one list or map, each of whose entries may become a large struct.
+	maxLength = 10_000
+	// maxExpanded bounds the values once aliases are expanded. Long text counts once per 64 bytes.
+	maxExpanded = 200_000
 )
 
-var errTooDeep = fmt.Errorf("lists and maps are nested more than %d deep, which is the limit", MaxDepth)
+var errTooDeep = fmt.Errorf("lists and maps are nested more than %d deep, which is the limit", maxDepth)
 
 // Parse returns the root of each document that is not empty. If the file is not
 // YAML or is past a limit, it says why in r and returns false.
@@ -40,8 +40,8 @@ func Parse(data []byte, r *Report) ([]*yaml.Node, bool) {
 	for _, separator := range []string{"\n", ",", "[", "{", "- ", "-\t", "? "} {
 		entries += strings.Count(text, separator)
 	}
-	if entries > MaxEntries {
-		r.Errors.Addf(1, "the file has more than %d lines and entries, which is the limit", MaxEntries)
+	if entries > maxEntries {
+		r.Errors.Addf(1, "the file has more than %d lines and entries, which is the limit", maxEntries)
 		return nil, false
 	}
 	lines := strings.Split(text, "\n")
@@ -63,11 +63,11 @@ func Parse(data []byte, r *Report) ([]*yaml.Node, bool) {
 		}
 		return nil, false
 	}
-	if len(roots) > MaxDocuments {
-		r.Errors.Addf(roots[MaxDocuments].Line, "the file has more than %d documents, which is the limit", MaxDocuments)
+	if len(roots) > maxDocuments {
+		r.Errors.Addf(roots[maxDocuments].Line, "the file has more than %d documents, which is the limit", maxDocuments)
 		return nil, false
 	}
-	budget := MaxExpanded
+	budget := maxExpanded
 	for _, root := range roots {
 		if line, err := measure(root, 0, &budget); err != nil {
 			r.Errors.Addf(line, "%v", err)
@@ -80,7 +80,7 @@ func Parse(data []byte, r *Report) ([]*yaml.Node, bool) {
 func compose(text string) ([]*yaml.Node, error) {
 	loader, err := yaml.NewLoader(strings.NewReader(text), yaml.WithPlugin(loaderlimits.New(
 		loaderlimits.DepthFunc(func(depth int, _ *yaml.DepthContext) error {
-			if depth > MaxDepth {
+			if depth > maxDepth {
 				return errTooDeep
 			}
 			return nil
@@ -89,7 +89,7 @@ func compose(text string) ([]*yaml.Node, error) {
 		return nil, err
 	}
 	var roots []*yaml.Node
-	for len(roots) <= MaxDocuments {
+	for len(roots) <= maxDocuments {
 		var document yaml.Node
 		if err := loader.Load(&document); errors.Is(err, io.EOF) {
 			break
@@ -106,14 +106,14 @@ func compose(text string) ([]*yaml.Node, error) {
 // measure walks a tree as if its aliases were expanded, until the budget is
 // spent. Whatever walks it afterwards needs no limit of its own.
 func measure(n *yaml.Node, depth int, budget *int) (line int, err error) {
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return n.Line, errTooDeep
 	}
-	if length := len(n.Content); length > 2*MaxLength || length > MaxLength && n.Kind == yaml.SequenceNode {
-		return n.Line, fmt.Errorf("this list or map has more than %d entries, which is the limit", MaxLength)
+	if length := len(n.Content); length > 2*maxLength || length > maxLength && n.Kind == yaml.SequenceNode {
+		return n.Line, fmt.Errorf("this list or map has more than %d entries, which is the limit", maxLength)
 	}
 	if *budget -= 1 + len(n.Value)/64; *budget < 0 {
-		return n.Line, fmt.Errorf("with its aliases expanded the file has more than %d values, which is the limit", MaxExpanded)
+		return n.Line, fmt.Errorf("with its aliases expanded the file has more than %d values, which is the limit", maxExpanded)
 	}
 	if n.Kind == yaml.AliasNode {
 		if _, err := measure(n.Alias, depth, budget); err != nil {

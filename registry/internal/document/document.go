@@ -24,8 +24,8 @@ const (
 	MaxSize = ocigraph.MaxManifestSize
 	// MaxConfigSize is for an image's config.
 	MaxConfigSize = 4 << 20
-	// MaxEntries is for the children of an index, or the layers of a manifest.
-	MaxEntries = 1000
+	// maxEntries is for the children of an index, or the layers of a manifest.
+	maxEntries = 1000
 	// MaxDepth is for indexes inside indexes.
 	MaxDepth = 4
 )
@@ -58,8 +58,8 @@ func Parse(data []byte) (*Document, error) {
 	if err := json.Unmarshal(data, &counts); err != nil {
 		return nil, fmt.Errorf("what came as its manifest is not one: %w", err)
 	}
-	if len(counts.Layers)+len(counts.Manifests) > MaxEntries {
-		return nil, fmt.Errorf("its manifest has more than the limit of %d entries", MaxEntries)
+	if len(counts.Layers)+len(counts.Manifests) > maxEntries {
+		return nil, fmt.Errorf("its manifest has more than the limit of %d entries", maxEntries)
 	}
 	d, err := Decode(data)
 	if err != nil {
