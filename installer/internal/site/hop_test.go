@@ -17,6 +17,8 @@ func TestHopCarriesEveryField(t *testing.T) {
 		case !field.IsExported() || !value.IsZero():
 		case value.Kind() == reflect.Pointer:
 			value.Set(reflect.New(field.Type.Elem()))
+		case value.Kind() == reflect.Map:
+			value.Set(reflect.MakeMap(field.Type))
 		case value.CanInt():
 			value.SetInt(1)
 		}
