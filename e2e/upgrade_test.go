@@ -68,6 +68,11 @@ func TestUpgrade(t *testing.T) {
 		s.Build("-m", "new.yaml", "-f", "cluster.yaml", "--base", s.bundle, "-o", delta).Must(t)
 		s.Kkbundle("verify", "-a", delta, "-f", "cluster.yaml", "--from", "v"+from).Want(t, 0, "to v"+hop+" to v"+to)
 		s.Kkbundle("install", "-a", delta, "-f", "cluster.yaml", "-y").Want(t, 4, "kkbundle upgrade")
+		const scheduler = "/etc/kubernetes/manifests/kube-scheduler.yaml"
+		s.Hosts[2].Run("sed", "-i", "s/--leader-elect=true/&\\n    - --v=1/", scheduler).Must(t)
+		s.upgrade(delta, "-y").Want(t, 4, "edits", "kube-scheduler --v")
+		s.Hosts[2].Run("sed", "-i", "/--v=1/d", scheduler).Must(t)
+		check(t, s.Eventually(lab.Patience, func() error { return s.upgrade(delta, "--dry-run").Err() }))
 		s.upgrade(delta, "--dry-run").Want(t, 0, "snapshot", "drain", "v"+hop+"/control-plane", "v"+to+"/workers-1")
 		s.wantNodes(t, from, upstream.WithContainerd, nodes...)
 	})

@@ -23,14 +23,14 @@ func (f fields) Values() Values {
 		}
 	}
 	for gate, on := range decode[map[string]any](f.object.Get(gatesField)) {
-		v[gateKey+gate] = encode(on)
+		v[GateKey+gate] = encode(on)
 	}
 	return v
 }
 
 func (f fields) Set(key string, from Values) {
 	value, has := from[key]
-	gate, isGate := strings.CutPrefix(key, gateKey)
+	gate, isGate := strings.CutPrefix(key, GateKey)
 	switch {
 	case isGate && has:
 		f.object.Set(parse[any](value), gatesField, gate)

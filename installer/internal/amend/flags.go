@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	gateKey   = "the feature gate "
+	// GateKey and a name make the key of one feature gate.
+	GateKey   = "the feature gate "
 	gatesFlag = "--feature-gates"
 	// etcdServers is the API server's flag for etcd's endpoints.
 	etcdServers = "--etcd-servers"
@@ -26,7 +27,7 @@ func (f flags) values() Values {
 		case name == gatesFlag:
 			for gate := range strings.SplitSeq(value, ",") {
 				if gate, on, ok := strings.Cut(gate, "="); ok {
-					v[gateKey+strings.TrimSpace(gate)] = strings.TrimSpace(on)
+					v[GateKey+strings.TrimSpace(gate)] = strings.TrimSpace(on)
 				}
 			}
 		case name == etcdServers:
@@ -45,11 +46,11 @@ func unordered(list []string) string { return strings.Join(slices.Sorted(slices.
 
 func (f flags) with(key string, from Values) flags {
 	value, has := from[key]
-	if gate, isGate := strings.CutPrefix(key, gateKey); isGate {
+	if gate, isGate := strings.CutPrefix(key, GateKey); isGate {
 		var gates []string
-		all := f.values().With(from, []string{gateKey + gate})
+		all := f.values().With(from, []string{GateKey + gate})
 		for _, key := range all.Differing(nil) {
-			if name, isGate := strings.CutPrefix(key, gateKey); isGate {
+			if name, isGate := strings.CutPrefix(key, GateKey); isGate {
 				gates = append(gates, name+"="+all[key])
 			}
 		}

@@ -44,12 +44,12 @@ func (c *Cluster) Prepare(ctx context.Context, h *site.Host) (engine.Work, error
 	}
 	phases := map[string][]string{}
 	var paths []string
-	add := func(path string, phase ...string) { phases[path], paths = phase, append(paths, path) }
+	add := func(path string, phase ...string) { phases[path], paths = initPhase(phase...), append(paths, path) }
 	for _, name := range []string{"admin", "controller-manager", "scheduler"} {
-		add(site.KubeDir+"/"+name+".conf", "init", "phase", "kubeconfig", name)
+		add(site.KubeDir+"/"+name+".conf", "kubeconfig", name)
 	}
 	for _, pod := range StaticPods(c.Site, h) {
-		add(site.StaticPods+"/"+pod+".yaml", manifestPhase(pod)...)
+		add(site.StaticPods+"/"+pod+".yaml", ManifestPhase(pod)...)
 	}
 	lacking, err := converge.Lacking(ctx, h.Conn, paths...)
 	for _, file := range lacking {

@@ -94,7 +94,7 @@ func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, 
 		work.Add("upgrade "+strings.Join(together, " and "), func(ctx context.Context) error {
 			var group errgroup.Group
 			for _, name := range together {
-				write := run(manifestPhase(name)...)
+				write := run(initPhase(ManifestPhase(name)...)...)
 				group.Go(func() error { return c.upgradePod(ctx, StaticPod{c.Site, h, name}, write) })
 			}
 			return group.Wait()

@@ -22,13 +22,15 @@ import (
 // EarlierPods keeps each static pod's manifest from before its last upgrade.
 const EarlierPods = site.KubeDir + "/before-upgrade"
 
-// manifestPhase returns kubeadm's arguments for writing a static pod's manifest.
-func manifestPhase(pod string) []string {
+// ManifestPhase returns the phase of kubeadm init that writes a static pod's manifest.
+func ManifestPhase(pod string) []string {
 	if pod == "etcd" {
-		return []string{"init", "phase", "etcd", "local"}
+		return []string{"etcd", "local"}
 	}
-	return []string{"init", "phase", "control-plane", strings.TrimPrefix(pod, "kube-")}
+	return []string{"control-plane", strings.TrimPrefix(pod, "kube-")}
 }
+
+func initPhase(phase ...string) []string { return append([]string{"init", "phase"}, phase...) }
 
 func putManifest(ctx context.Context, h *site.Host, path string, content []byte) error {
 	return converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: []converge.File{{Path: path, Content: content, Mode: 0o600}}})

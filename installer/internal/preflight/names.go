@@ -56,12 +56,13 @@ const (
 
 // The checks that only an upgrade makes.
 const (
+	CheckEdits   = "edits"
 	CheckHealth  = "health"
 	CheckUpgrade = "upgrade"
 )
 
 var waivable = []string{
-	CheckHealth, CheckUnlisted, CheckWorkloads,
+	CheckEdits, CheckHealth, CheckUnlisted, CheckWorkloads,
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
 	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, CheckRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }

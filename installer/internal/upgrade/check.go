@@ -5,11 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
+	"kkbundle.dev/kkbundle/installer/internal/control"
 	"kkbundle.dev/kkbundle/installer/internal/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/health"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/manifest"
@@ -75,6 +78,18 @@ func Check(ctx context.Context, s *site.Site, survey Survey, unfinished bool) (f
 			wg.Go(func() {
 				if err := health.Check(ctx, s, h); err != nil {
 					report(preflight.CheckHealth, h.Name, "repair it with 'kkbundle install' and the old bundle, or remove it with 'kkbundle delete node'", "%v", err)
+				}
+			})
+		}
+	}
+	if installed := s.Hop(s.Route.From, nil); !unfinished && control.Release(s.Route.From) != control.Release(s.Route.To()) {
+		for _, h := range s.ControlPlanes() {
+			wg.Go(func() {
+				if edits, err := settings.Edits(ctx, installed, h); err != nil {
+					report(preflight.CheckEdits, h.Name, "", "its static pods could not be compared with the file: %v", err)
+				} else if len(edits) > 0 {
+					report(preflight.CheckEdits, h.Name, "put them into the Cluster file (apiserverArgs, controllerManagerArgs, schedulerArgs), or waive this check to lose them",
+						"the upgrade writes its static pods anew, without what was set by hand: %s", strings.Join(edits, ", "))
 				}
 			})
 		}
