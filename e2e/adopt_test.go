@@ -120,6 +120,9 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 		p.wantNoFailure(t)
 	})
 	t.Run("the host of KubeKey's registry is not removed", func(t *testing.T) { s.deleteNode("node2", "-y").Want(t, 4, "last-registry") })
+	t.Run("KubeKey's registry is not pruned", func(t *testing.T) {
+		s.Kkbundle("registry", "prune", "-a", s.bundle, "-f", "cluster.yaml", "-y").Want(t, 4, "only the embedded registry")
+	})
 	t.Run("upgrade", func(t *testing.T) {
 		s.build(t, upstream.Manifest{Images: []string{upstream.HAProxy}})
 		replace(t, "cluster.yaml", adoptedVersion, upstream.Kubernetes)

@@ -36,6 +36,9 @@ func PruneRegistry(ctx context.Context, o PruneOptions) error {
 	}
 	defer r.close()
 	s := r.site
+	if s.Registry.Kind != site.Embedded {
+		return fault.Unmet.Errorf("only the embedded registry can be pruned, and this cluster has another: use that registry's own tools")
+	}
 	copies := s.Record.RegistryHosts
 	if s.Lead != nil && s.Lead.Joined() { // A copy that is merely missing from the file counts too.
 		copies = slices.Concat(copies, s.Lead.Facts.State.Cluster.RegistryHosts)
