@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"kkbundle.dev/kkbundle/installer"
 	"kkbundle.dev/kkbundle/internal/fault"
@@ -81,14 +80,7 @@ func (f *clusterFlags) load(cmd *cobra.Command) (installer.Options, error) {
 	if !f.yes {
 		o.Confirm = func() error { return confirm(cmd.Context(), cmd.InOrStdin(), o.Stderr) }
 	}
-	if in, ok := cmd.InOrStdin().(*os.File); ok && term.IsTerminal(int(in.Fd())) {
-		o.Prompt = func(question string) (string, error) {
-			fmt.Fprint(o.Stderr, question)
-			defer fmt.Fprintln(o.Stderr)
-			answer, err := term.ReadPassword(int(in.Fd()))
-			return string(answer), err
-		}
-	}
+	o.Prompt = secretPrompt(cmd)
 	return o, nil
 }
 

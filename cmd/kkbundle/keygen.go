@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/atomicfile"
@@ -88,29 +87,11 @@ func keyPassword(cmd *cobra.Command, prompt string) (string, error) {
 	if password, ok := os.LookupEnv(keyPasswordVariable); ok {
 		return password, nil
 	}
-	in, ok := cmd.InOrStdin().(*os.File)
-	if !ok || !term.IsTerminal(int(in.Fd())) {
+	ask := secretPrompt(cmd)
+	if ask == nil {
 		return "", errNoKeyPassword
 	}
-	state, err := term.GetState(int(in.Fd()))
-	if err != nil {
-		return "", err
-	}
-	fmt.Fprint(cmd.ErrOrStderr(), prompt)
-	defer fmt.Fprintln(cmd.ErrOrStderr())
-	var password []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		password, err = term.ReadPassword(int(in.Fd()))
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return string(password), err
-	case <-cmd.Context().Done(): // Ctrl-C must not leave the terminal without echo.
-		return "", errors.Join(cmd.Context().Err(), term.Restore(int(in.Fd()), state))
-	}
+	return ask(prompt)
 }
 
 func newKeyPassword(cmd *cobra.Command) (string, error) {
