@@ -156,7 +156,8 @@ func (l *loader) etcd(c *Cluster) {
 		return
 	}
 	for _, f := range yamlfile.Fields(reflect.TypeFor[Etcd]()) {
-		if f.Key != "type" && f.Key != "external" && l.Has(field+f.Key) {
+		// An upgrade saves its snapshot in backupDir, whatever the type.
+		if !slices.Contains([]string{"type", "external", "backupDir"}, f.Key) && l.Has(field+f.Key) {
 			l.Warnf(field+f.Key, "has no effect unless etcd.type is kubekey")
 		}
 	}

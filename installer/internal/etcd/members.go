@@ -41,7 +41,7 @@ func (c *Cluster) settings(ctx context.Context, h *site.Host) (b bootstrap, join
 		return b, false, err
 	} else if len(lost) > 0 && len(c.EtcdHosts()) == 1 {
 		return b, false, engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s, and starting it would give an empty cluster", wal), nil,
-			"mount the disk that holds it, or restore a snapshot from "+c.Spec.Etcd.BackupDir+" with etcdutl")
+			"mount the disk that holds it; or use kkbundle restore, on fresh hosts; or restore a snapshot from "+c.Spec.Etcd.BackupDir+" with etcdutl")
 	} else if len(lost) > 0 {
 		return b, true, nil
 	}
