@@ -47,7 +47,10 @@ func (t Teardown) Pods(_ context.Context, h *site.Host) (engine.Work, error) {
 			t.Notef("%s: %s does not start, so its pods may run until the host restarts", h.Name, unit)
 			return nil //nolint:nilerr // A broken runtime is a common reason to delete.
 		}
-		return runtimes.On(t.Site, h).RemoveAll(ctx)
+		if err := runtimes.On(t.Site, h).RemoveAll(ctx); err != nil {
+			return err
+		}
+		return endOrphans(ctx, h)
 	}), nil
 }
 
@@ -129,4 +132,4 @@ var forgetProc = host.NewProc("teardown.forget", func(context.Context, struct{},
 })
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{forgetProc}
+var Procs = []host.Procedure{forgetProc, shimsProc}
