@@ -83,7 +83,7 @@ func TestDeleteNode(t *testing.T) {
 		equal(t, "nodes", s.get(t, "{.items[*].metadata.name}", "nodes"), "node1 node2 node4")
 		p.wantNoFailure(t)
 	})
-	require(t, "it comes back, is refused, is cleaned and joins again", func(t *testing.T) {
+	require(t, "it comes back, is refused, is cleaned and may join again", func(t *testing.T) {
 		check(t, third.Restart())
 		s.install("-y").Want(t, 4, "node3", "has not been cleaned")
 		s.deleteNode("node3", "-y").Must(t)

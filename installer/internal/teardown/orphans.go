@@ -15,9 +15,7 @@ import (
 
 // endOrphans ends what the runtime has lost track of. That happens to a container that was starting when the kubelet stopped.
 func endOrphans(ctx context.Context, h *site.Host) error {
-	if err := systemd.Control(ctx, h.Conn.Run, "stop", "kubepods*.slice"); err != nil {
-		return err
-	}
+	_ = systemd.Control(ctx, h.Conn.Run, "stop", "kubepods.slice") // There is none if the kubelet has never run.
 	_, err := shimsProc.Call(ctx, h.Conn, struct{}{})
 	return err
 }
