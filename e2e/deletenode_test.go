@@ -157,7 +157,7 @@ func TestDeleteNodeEtcdService(t *testing.T) {
 	first, second, member, worker := s.Hosts[0], s.Hosts[1], s.Hosts[2], s.Hosts[3]
 	const settings = "  etcd: {type: kubekey}\n  network: {plugin: bridge}\n  controlPlaneEndpoint: {internalLoadbalancer: haproxy}\n"
 	writeRoles(t, s.Hosts, "control-plane: [node1, node2], etcd: [node1, node2, node3], worker: [node1, node2, node4]", settings)
-	s.build(t, upstream.Manifest{}, "cluster.yaml")
+	s.build(t, upstream.Manifest{Images: []string{upstream.HAProxy}})
 	s.install("-y").Must(t)
 	p := s.poll(t, "node1", "node2", "node4")
 	const references = `set -a; . /etc/etcd.env; etcdctl member list; grep etcd-servers /etc/kubernetes/manifests/kube-apiserver.yaml
