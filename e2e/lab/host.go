@@ -149,11 +149,8 @@ func (h *Host) awaitBoot() error {
 		if h.pid() == 0 {
 			return nil
 		}
-		result := h.Run("systemctl", "is-system-running", "--wait")
-		if strings.TrimSpace(result.Stdout) == "degraded" { // a test may have broken a unit
-			return nil
-		}
-		return result.Err()
+		// is-system-running would also wait for an etcd that has no quorum.
+		return h.Run("systemctl", "is-active", "multi-user.target").Err()
 	})
 	if err == nil && h.pid() == 0 {
 		err = errors.New("it has ended")
