@@ -54,8 +54,10 @@ func (s *scenario) wantNewPod(t *testing.T, name, node, image string) {
 	t.Helper()
 	began := time.Now()
 	check(t, s.Eventually(lab.Patience, func() error {
-		return s.cluster.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, terminationGracePeriodSeconds: 0,
-  containers: [{name: c, image: %q, imagePullPolicy: Always, command: [sleep, "3600"]}]}}`, name, node, image))
+		return s.cluster.Apply(fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec: {nodeName: %s, terminationGracePeriodSeconds: 0, containers: [{name: c, image: %q, imagePullPolicy: Always, command: [sleep, "3600"]}]}`, name, node, image))
 	}))
 	if err := s.Eventually(90*time.Second, func() error {
 		return s.cluster.Kubectl("wait", "--for=condition=Ready", "--timeout=10s", "pod", name).Err()
@@ -262,7 +264,7 @@ func TestRegistryBucket(t *testing.T) {
 	})
 	t.Run("the key is in one file, which only root can read", func(t *testing.T) {
 		lacks(t, "the log", read(t, "kkbundle-lab.log"), s3test.SecretKey)
-		const holders = `grep -rlF -- "$1" /etc /var/lib/kkbundle /var/log /run/log 2>/dev/null | xargs -r stat -c '%a %n'`
+		const holders = `{ grep -rlsF -- "$1" /etc /var/lib/kkbundle /var/log /run/log || true; } | xargs -r stat -c '%a %n'`
 		equal(t, "on a registry host", first.Sh(holders, s3test.SecretKey).Must(t), "600 /etc/kubekey/registry/config.yaml")
 		equal(t, "on a node", node.Sh(holders, s3test.SecretKey).Must(t), "")
 	})
