@@ -81,6 +81,9 @@ func (w *Writer) finish(ctx context.Context, summary Summary) (*Result, error) {
 		return nil, err
 	}
 	w.hasher.written(last.End(), result.Size)
+	if err := w.out.Sync(); err != nil { // The hasher catches up meanwhile.
+		return nil, err
+	}
 	hashes, err := w.hasher.sums(ctx)
 	if err != nil {
 		return nil, err

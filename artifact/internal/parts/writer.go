@@ -134,17 +134,27 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 	return w.across(p, offset, (*os.File).ReadAt)
 }
 
-// Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
-// first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
-func (w *Writer) Commit() error {
+// Sync puts all that was written on disk. After a failure the files must be discarded: it would not be reported again.
+func (w *Writer) Sync() error {
 	w.flushing.Lock()
 	defer w.flushing.Unlock()
-	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
 	for _, f := range w.files {
 		if err := f.Sync(); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
+// first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
+func (w *Writer) Commit() error {
+	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
+	if err := w.Sync(); err != nil {
+		return err
+	}
+	w.flushing.Lock()
+	defer w.flushing.Unlock()
 	if w.partSize != 0 {
 		if err := removeAll(w.path); err != nil {
 			return err
