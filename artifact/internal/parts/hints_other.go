@@ -5,5 +5,3 @@ package parts
 import "os"
 
 func allocate(*os.File, int64) {}
-
-func startWriteback(*os.File) {}

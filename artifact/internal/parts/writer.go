@@ -1,6 +1,7 @@
 package parts
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -23,6 +24,8 @@ type Writer struct {
 	// unflushed is how much was written since flush last began.
 	unflushed atomic.Int64
 	flushing  sync.Mutex
+	// flushErr is guarded by flushing. The system reports a failed write to only one sync.
+	flushErr error
 }
 
 // flushEvery is small enough to keep the disk busy from the start, so that Commit has little left to wait for.
@@ -105,14 +108,14 @@ func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
 	return n, err
 }
 
-// flush starts moving what was written to the disk, which blocks while that is busy. It releases w.flushing.
+// flush puts what was written on disk, and out of the disk's own cache. It releases w.flushing.
 func (w *Writer) flush() {
 	defer w.flushing.Unlock()
 	w.mu.Lock()
 	files := w.files
 	w.mu.Unlock()
 	for _, f := range files {
-		startWriteback(f.File)
+		w.flushErr = cmp.Or(w.flushErr, f.Sync())
 	}
 }
 
@@ -134,16 +137,14 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 	return w.across(p, offset, (*os.File).ReadAt)
 }
 
-// Sync puts all that was written on disk. After a failure the files must be discarded: it would not be reported again.
+// Sync puts all that was written on disk.
 func (w *Writer) Sync() error {
 	w.flushing.Lock()
 	defer w.flushing.Unlock()
 	for _, f := range w.files {
-		if err := f.Sync(); err != nil {
-			return err
-		}
+		w.flushErr = cmp.Or(w.flushErr, f.Sync())
 	}
-	return nil
+	return w.flushErr
 }
 
 // Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
