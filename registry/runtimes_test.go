@@ -10,12 +10,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/diskspace"
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
@@ -133,6 +135,9 @@ func TestDockerPulls(t *testing.T) {
 
 func TestAFullDisk(t *testing.T) {
 	needsMounts(t)
+	// The collector would close a file that the registry forgot, sooner or later.
+	percent := debug.SetGCPercent(-1)
+	t.Cleanup(func() { debug.SetGCPercent(percent) })
 	e := configureEmbedded(t)
 	check(t, os.Mkdir(e.config.DataDir, 0o700))
 	runProgram(t, "mount", "-t", "tmpfs", "-o", "size=8m", "none", e.config.DataDir)
@@ -146,6 +151,7 @@ func TestAFullDisk(t *testing.T) {
 	_, err := Push(t.Context(), large, e.Destination, PushOptions{Parallel: 1})
 	fails(t, err, fault.Failed, e.config.DataDir, "is full", "make room")
 	equal(t, "uploads left", e.uploads(), nil)
+	check(t, diskspace.Require(e.config.DataDir, 1<<20))
 
 	// With no byte free it still starts and serves.
 	equal(t, "the disk fills", os.WriteFile(ballast, make([]byte, 8<<20), 0o600) != nil, true)

@@ -90,7 +90,7 @@ func New(ctx context.Context, o Options) (http.Handler, error) {
 	// A pinned index can have Windows children, whose base layers lie elsewhere.
 	config.Validation.Manifests.URLs.Allow = []string{"^https?://"}
 	// The trace exporter is set up by distribution's own server, which is not used here.
-	r.app = handlers.NewApp(ctx, config)
+	r.app = closingWriters(handlers.NewApp(ctx, config))
 	if o.PeersFile != "" {
 		go r.follow(ctx)
 	}
@@ -106,9 +106,11 @@ func (s *registry) open(ctx context.Context) (err error) {
 	if err := os.MkdirAll(s.options.DataDir, 0o700); err != nil {
 		return err
 	}
-	if s.store.StorageDriver, err = filesystem.FromParameters(map[string]any{"rootdirectory": s.options.DataDir}); err != nil {
+	folder, err := filesystem.FromParameters(map[string]any{"rootdirectory": s.options.DataDir})
+	if err != nil {
 		return err
 	}
+	s.store.StorageDriver = disk{folder}
 	if err := s.store.dropUploads(ctx); err != nil {
 		return fmt.Errorf("removing unfinished uploads: %w", err)
 	}
