@@ -48,7 +48,7 @@ func (b *builder) resolveInstallers(ctx context.Context) {
 	}
 }
 
-// startDeflating uses the time in which the lookups wait for the network: no download can start until this is done.
+// startDeflating uses the time in which the lookups wait for the network: nothing can be packed until this is done.
 func (b *builder) startDeflating(ctx context.Context, programs []selfexe.Program) {
 	ctx, cancel := context.WithCancel(ctx)
 	deflated := map[string]*artifact.Program{}

@@ -21,23 +21,42 @@ func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
 	if err := b.settle(ctx); err != nil {
 		return nil, err
 	}
-	blobs := b.blobItems()
-	w, err := b.createWriter(ctx, blobs)
-	if err != nil {
-		return nil, err
-	}
-	defer w.Discard()
+	// The bundle cannot be laid out until the installers are deflated, but the downloads can begin.
+	var (
+		plan      = b.plan()
+		w         *artifact.Writer
+		layoutErr error
+		laidOut   = make(chan struct{})
+	)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer close(laidOut)
+		if w, layoutErr = b.createWriter(ctx, plan); layoutErr != nil {
+			cancel()
+		}
+	}()
+	b.store.RunAhead(laidOut)
 
-	items := slices.DeleteFunc(slices.Concat(b.files, blobs), func(it *item) bool { return !w.Needs(it.file.Path) })
+	items := slices.DeleteFunc(b.carried(), func(it *item) bool { return it.file.Component == artifact.Installer })
 	var size int64
 	for _, it := range items {
 		size += it.weight()
 	}
 	overall := b.Progress.Start("packing "+b.Output, size)
 	defer overall.Abort()
-	err = b.transfer(ctx, items, func(ctx context.Context, it *item) error {
-		return b.showing(ctx, it, overall, true, func(r io.Reader) error { return w.Put(ctx, it.file.Path, r) })
+	err := b.transfer(ctx, items, func(ctx context.Context, it *item) error {
+		return b.showing(ctx, it, overall, true, func(r io.Reader) error {
+			if <-laidOut; layoutErr != nil || !w.Needs(it.file.Path) { // A layer may also be a manifest.
+				return layoutErr
+			}
+			return w.Put(ctx, it.file.Path, r)
+		})
 	})
+	if <-laidOut; layoutErr != nil {
+		return nil, layoutErr
+	}
+	defer w.Discard()
 	if err != nil {
 		return nil, err
 	}
@@ -50,12 +69,16 @@ func (b *builder) pack(ctx context.Context) (*artifact.Result, error) {
 	return w.Finish(ctx, summary)
 }
 
-func (b *builder) createWriter(ctx context.Context, blobs []*item) (*artifact.Writer, error) {
-	installers, err := b.deflatedInstallers()
-	if err != nil {
+func (b *builder) createWriter(ctx context.Context, plan artifact.Plan) (_ *artifact.Writer, err error) {
+	if plan.Installers, err = b.deflatedInstallers(); err != nil {
 		return nil, err
 	}
-	plan := artifact.Plan{Installers: installers, Images: b.imageList()}
+	return artifact.Create(ctx, b.Output, plan, b.Writer)
+}
+
+// plan returns all that the bundle will hold, but for the installers.
+func (b *builder) plan() artifact.Plan {
+	plan := artifact.Plan{Images: b.imageList()}
 	for _, it := range b.files {
 		if it.file.Component != artifact.Installer {
 			plan.Files = append(plan.Files, it.file)
@@ -66,10 +89,10 @@ func (b *builder) createWriter(ctx context.Context, blobs []*item) (*artifact.Wr
 			plan.Manifests = append(plan.Manifests, manifest.Data)
 		}
 	}
-	for _, it := range blobs {
+	for _, it := range b.blobItems() {
 		plan.Blobs = append(plan.Blobs, artifact.Blob{Digest: "sha256:" + it.file.SHA256, Size: it.file.Size})
 	}
-	return artifact.Create(ctx, b.Output, plan, b.Writer)
+	return plan
 }
 
 // settle does what must come before the bundle can be laid out: that takes each stored entry's size and,

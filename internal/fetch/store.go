@@ -23,11 +23,37 @@ type Store struct {
 	progress *progress.Reporter
 	// idle has a token for each connection that Parallel has no job for.
 	idle chan struct{}
+	// sinksReady, if set, is closed once the sinks can take content.
+	sinksReady <-chan struct{}
 }
 
 // NewStore returns a Store. With a nil cache, nothing is written to disk.
 func NewStore(cache *Cache, patience Patience, reporter *progress.Reporter) *Store {
 	return &Store{cache: cache, patience: patience, progress: reporter, idle: make(chan struct{}, MaxConnsPerHost)}
+}
+
+// RunAhead lets downloads fill the cache until ready is closed, for sinks that would only wait until then.
+// No download may be running.
+func (s *Store) RunAhead(ready <-chan struct{}) { s.sinksReady = ready }
+
+// runAhead copies from the server while the sinks are not ready. The stream keeps its own error for its next reader.
+func (s *Store) runAhead(part *partial, remote *stream) error {
+	var buffer []byte
+	for s.sinksReady != nil && remote.offset < remote.src.Size {
+		select {
+		case <-s.sinksReady:
+			return nil
+		default:
+		}
+		if buffer == nil {
+			buffer = make([]byte, pieceStep)
+		}
+		n, readErr := remote.Read(buffer)
+		if _, err := part.Write(buffer[:n]); err != nil || readErr != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Has reports whether the cache seems to hold a Source. The content is checked only when it is read.
@@ -141,10 +167,13 @@ func (s *Store) download(ctx context.Context, src Source, part *partial, sink Si
 	defer remote.Close()
 	var r io.Reader = remote
 	if part != nil {
+		resumed = part.size > 0
 		remote.offset, remote.validator, remote.onStart = part.size, part.validator, part.reset
+		if err := s.runAhead(part, remote); err != nil {
+			return Content{}, resumed, err
+		}
 		r = io.MultiReader(io.NewSectionReader(part.file, 0, part.size), io.TeeReader(remote, part))
 	}
-	resumed = remote.offset > 0
 	check := newChecker(r, src, hashed)
 	err = check.feed(sink)
 	if err != nil && !hashed && check.fault == nil {

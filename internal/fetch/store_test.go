@@ -171,6 +171,36 @@ func TestBadLinksEndRight(t *testing.T) {
 	}
 }
 
+func TestADownloadRunsAheadOfItsSink(t *testing.T) {
+	data := content(1, 3*pieceStep)
+	for name, tc := range map[string]struct {
+		script []http.HandlerFunc
+		ahead  int
+		fails  bool
+	}{
+		"whole":   {[]http.HandlerFunc{serve(data, "")}, len(data), false},
+		"cut":     {[]http.HandlerFunc{cut(serve(data, ""), 5000), serve(data, "")}, len(data), false},
+		"gone":    {[]http.HandlerFunc{cut(serve(data, ""), 5000), status(404)}, 5000, true},
+		"altered": {[]http.HandlerFunc{serve(content(2, len(data)), "")}, len(data), true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, tc.script...)
+			src, store := r.client().Source(r.url), r.store(t)
+			src.SHA256, src.Size = Sum(data), int64(len(data))
+			store.RunAhead(make(chan struct{}))
+			var ahead, got []byte
+			_, err := store.Pour(t.Context(), src, func(content io.Reader) (err error) {
+				ahead, _ = os.ReadFile(filepath.Join(r.cacheDir, partialDir, src.SHA256))
+				got, err = io.ReadAll(content)
+				return err
+			})
+			if len(ahead) != tc.ahead || (err != nil) != tc.fails || bytes.Equal(got, data) == tc.fails {
+				t.Errorf("%d bytes came ahead and the sink got %d, with the error %v", len(ahead), len(got), err)
+			}
+		})
+	}
+}
+
 func TestProgressRenewsPatience(t *testing.T) {
 	data := content(1, 9000)
 	newRig(t, cut(serve(data, "x"), 500)).mustGet(t, Sum(data), data)
