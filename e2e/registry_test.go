@@ -109,6 +109,9 @@ func TestRegistryCopies(t *testing.T) {
 
 	require(t, "copies that are added get all from their peer", func(t *testing.T) {
 		earlier := imageBundle(t, "earlier.tar.gz", "", "quay.io/site/deployed:1", "quay.io/site/nightly:1", "quay.io/site/static:1", "quay.io/site/old:1")
+		for range 2 { // The first changes nothing, so the second has the same plan.
+			s.Kkbundle("push", "-a", earlier, "-f", "cluster.yaml", "--dry-run").Want(t, 0, "of the bundle's")
+		}
 		push(earlier).Must(t)
 		before := registryPIDs(t, first)[0]
 		write(t, "cluster.yaml", strings.NewReplacer("control-plane: [node1]", "control-plane: [node1, node2, node3]", "worker: [node2, node3, node4]", "worker: [node4]").

@@ -17,6 +17,8 @@ const DefaultParallel = 8
 
 // PushOptions configures Push. The zero value works.
 type PushOptions struct {
+	// DryRun makes the checks and changes nothing. The result names the images and projects, and counts no blobs.
+	DryRun bool
 	// Overwrite replaces a tag even if that drops platforms from it.
 	Overwrite bool
 	// Only limits the push to these source references and their signatures. Empty means all.
@@ -64,9 +66,14 @@ func Push(ctx context.Context, b *artifact.Bundle, d Destination, options PushOp
 	if err := errors.Join(p.obstacles(), p.unobtainable(blobs)); err != nil {
 		return nil, fault.Unmet.Errorf("nothing was pushed to %s:\n%w", d.Registry, err)
 	}
-	result, err := p.apply(ctx, blobs)
-	if err != nil {
-		return nil, p.target.explain(err)
+	result := &PushResult{Projects: p.projects}
+	if !options.DryRun {
+		if err := p.apply(ctx, blobs, result); err != nil {
+			return nil, p.target.explain(err)
+		}
+	}
+	for _, j := range p.jobs {
+		result.Images = append(result.Images, PushedImage{Source: j.image.Reference, Target: j.target.String(), Digest: j.origin().Digest, Present: j.present})
 	}
 	return result, nil
 }

@@ -12,17 +12,16 @@ import (
 )
 
 // apply makes the changes, in an order that never lets a tag name something incomplete.
-func (p *push) apply(ctx context.Context, blobs []*blob) (*PushResult, error) {
-	result := &PushResult{Projects: p.projects}
+func (p *push) apply(ctx context.Context, blobs []*blob, result *PushResult) error {
 	for _, project := range p.projects {
 		if err := p.target.retry(ctx, func(ctx context.Context) error {
 			return harbor.Create(ctx, p.target.Client, project, p.options.PublicProjects)
 		}); err != nil {
-			return nil, fmt.Errorf("creating the Harbor project %s: %w", project, err)
+			return fmt.Errorf("creating the Harbor project %s: %w", project, err)
 		}
 	}
 	if err := p.sendBlobs(ctx, blobs, result); err != nil {
-		return nil, err
+		return err
 	}
 
 	// One repository's images go one by one, since they may share manifests and lists of referrers.
@@ -42,22 +41,21 @@ func (p *push) apply(ctx context.Context, blobs []*blob) (*PushResult, error) {
 		}
 		return nil
 	}); err != nil {
-		return nil, err
+		return err
 	}
 
 	var origins []api.Origin
 	for _, j := range p.jobs {
-		result.Images = append(result.Images, PushedImage{Source: j.image.Reference, Target: j.target.String(), Digest: j.origin().Digest, Present: j.present})
 		if j.unrecorded {
 			origins = append(origins, j.origin())
 		}
 	}
 	if len(origins) > 0 {
 		if err := p.target.retry(ctx, func(ctx context.Context) error { return p.target.AddOrigins(ctx, origins) }); err != nil {
-			return nil, fmt.Errorf("recording the images' original names: %w", err)
+			return fmt.Errorf("recording the images' original names: %w", err)
 		}
 	}
-	return result, nil
+	return nil
 }
 
 func (p *push) sendManifests(ctx context.Context, j *job) error {

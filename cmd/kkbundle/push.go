@@ -57,6 +57,7 @@ delta needs a layer that the registry lacks. Harbor's missing projects are creat
 	flags.BoolVar(&f.plainHTTP, "plain-http", false, "allow HTTP without TLS, which loopback addresses always may use")
 	flags.BoolVar(&f.skipTLSVerify, "skip-tls-verify", false, "accept any certificate")
 	flags.StringVar(&f.knownHosts, "known-hosts", "", "the `FILE` of SSH host keys (default ~/.ssh/known_hosts)")
+	flags.BoolVar(&f.options.DryRun, "dry-run", false, "make the checks and show what would be pushed, and change nothing")
 	flags.BoolVar(&f.options.Overwrite, "overwrite", false, "replace a tag even if that drops a platform from it")
 	flags.BoolVar(&f.options.PublicProjects, "public-projects", false, "let anyone pull from the Harbor projects that are created")
 	flags.IntVar(&f.options.Parallel, "parallel", registry.DefaultParallel, "have at most `N` requests under way")
@@ -107,7 +108,7 @@ func (f *pushFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	printPushResult(cmd.OutOrStdout(), result)
+	printPushResult(cmd.OutOrStdout(), result, f.options.DryRun)
 	return nil
 }
 
@@ -123,7 +124,7 @@ func (f *pushFlags) runOverSSH(cmd *cobra.Command) error {
 		return fault.Invalid.Errorf("the registry of %s runs on its hosts and is filled over SSH, which has no use for %s; to reach a registry directly, name it with --to",
 			f.clusterFile, strings.Join(idle, ", "))
 	}
-	hosts := clusterFlags{file: f.clusterFile, yes: true, options: installer.Options{KnownHosts: f.knownHosts}}
+	hosts := clusterFlags{file: f.clusterFile, yes: true, options: installer.Options{KnownHosts: f.knownHosts, DryRun: f.options.DryRun}}
 	options, err := hosts.load(cmd)
 	if err != nil {
 		return err
@@ -178,18 +179,26 @@ func (f *pushFlags) destination(cmd *cobra.Command, cluster *manifest.Cluster) (
 	return d, nil
 }
 
-func printPushResult(w io.Writer, result *registry.PushResult) {
+func printPushResult(w io.Writer, result *registry.PushResult, dryRun bool) {
+	created, pushed := "created", "pushed "
+	if dryRun {
+		created, pushed = "missing", "missing"
+	}
 	for _, project := range result.Projects {
-		fmt.Fprintf(w, "created  Harbor project %s\n", project)
+		fmt.Fprintf(w, "%s  Harbor project %s\n", created, project)
 	}
 	present := 0
 	for _, image := range result.Images {
-		state := "pushed "
+		state := pushed
 		if image.Present {
 			state = "present"
 			present++
 		}
 		fmt.Fprintf(w, "%s  %s\n", state, image.Target)
+	}
+	if dryRun {
+		fmt.Fprintf(w, "images: %d to push, %d already present; nothing was changed\n", len(result.Images)-present, present)
+		return
 	}
 	fmt.Fprintf(w, "images: %d pushed, %d already present; blobs: %d sent (%s), %d mounted\n",
 		len(result.Images)-present, present, result.BlobsSent, progress.Size(result.BytesSent), result.BlobsMounted)
