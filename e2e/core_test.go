@@ -48,6 +48,10 @@ func TestCore(t *testing.T) {
 	})
 	t.Run("labels and taints", func(t *testing.T) { wantLabelsAndTaints(t, s) })
 	require(t, "a pod reaches a Service on another host by name", func(t *testing.T) { s.greet(t, "node2", "node3") })
+	t.Run("an address that kube-proxy does not know is refused, not left hanging", func(t *testing.T) {
+		_, err := s.cluster.InPod("node2", "Connection refused", "busybox", "sh", "-c", "busybox timeout 5 wget -qO- http://10.233.63.254 2>&1; true")
+		check(t, err)
+	})
 	t.Run("an unchanged Docker Hub name runs offline", func(t *testing.T) {
 		equal(t, "image", s.get(t, "{.items[0].spec.containers[0].image} {.items[0].status.phase}", "pods", "-l", "app=on-node2"),
 			"docker.io/library/busybox:1 Running")

@@ -130,28 +130,15 @@ func (b *bridge) observe(ctx context.Context, h *site.Host) (engine.Work, error)
 	return b.work(ctx, h)
 }
 
-// awaitProxy waits a while for kube-proxy's rules. A pod that starts before them leaves the
-// kernel a record of a connection that leads nowhere, which costs CoreDNS half a minute.
-func (b *bridge) awaitProxy(ctx context.Context, h *site.Host) error {
-	api := netip.AddrPortFrom(b.Spec.Network.ServiceCIDRs()[0].Addr().Next(), 443).String()
-	_ = engine.Until(ctx, time.Minute, 200*time.Millisecond, func() error { // If they never come, the final check says why.
-		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-		defer cancel()
-		conn, err := h.Conn.Dial(ctx, "tcp", api)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	})
-	return ctx.Err()
-}
-
 func (b *bridge) work(ctx context.Context, h *site.Host) (engine.Work, error) {
 	nodes, err := b.ranges(ctx)
 	if err != nil {
 		return nil, err
 	}
 	settings := Settings{Pods: b.Spec.Network.PodCIDRs()}
+	if !b.Spec.Kubernetes.DisableKubeProxy {
+		settings.Services = b.Spec.Network.ServiceCIDRs()
+	}
 	var own []netip.Prefix
 	for _, node := range nodes {
 		if node.Metadata.Name == h.Name {
@@ -176,9 +163,6 @@ func (b *bridge) work(ctx context.Context, h *site.Host) (engine.Work, error) {
 	plugin, err := converge.Observe(ctx, h.Conn, converge.Set{
 		Part: state.PartNetwork, Files: []converge.File{{Path: cniConfig, Content: site.JSON(bridgeConfig(own, link.MTU))}},
 	})
-	if len(plugin) > 0 && !b.Spec.Kubernetes.DisableKubeProxy {
-		work.Add("wait for kube-proxy", func(ctx context.Context) error { return b.awaitProxy(ctx, h) })
-	}
 	return append(work, plugin...), err
 }
 

@@ -24,6 +24,9 @@ type Settings struct {
 	Routes []Route `json:"routes"`
 	// Pods are the ranges to forward, and to masquerade when they leave the cluster.
 	Pods []netip.Prefix `json:"pods,omitempty"`
+	// Services are the ranges to refuse unless kube-proxy has given the packet another address. A pod that starts
+	// before kube-proxy would otherwise leave the kernel a record of a connection that leads nowhere, which costs CoreDNS half a minute.
+	Services []netip.Prefix `json:"services,omitempty"`
 }
 
 // Route leads to a range through a gateway, or straight out of a link.
@@ -38,6 +41,13 @@ func family(p netip.Prefix) string {
 		return "-6"
 	}
 	return "-4"
+}
+
+func iptables(p netip.Prefix) string {
+	if p.Addr().Is6() {
+		return "ip6tables"
+	}
+	return "iptables"
 }
 
 func (r Route) command(verb string) []string {
@@ -63,11 +73,11 @@ const (
 // rules returns the rules for the pods, each chain's before the jump to it.
 func (s Settings) rules() []rule {
 	var rules []rule
+	for _, services := range s.Services {
+		rules = append(rules, rule{iptables(services), "filter", forwardChain, true, []string{"-d", services.String(), "-j", "REJECT"}})
+	}
 	for _, pods := range s.Pods {
-		program, cidr := "iptables", pods.String()
-		if pods.Addr().Is6() {
-			program = "ip6tables"
-		}
+		program, cidr := iptables(pods), pods.String()
 		rules = append(rules,
 			// Docker, for one, makes the host drop what it forwards.
 			rule{program, "filter", forwardChain, false, []string{"-s", cidr, "-j", "ACCEPT"}},
