@@ -18,6 +18,7 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
+// TestOutput reads a failure's text, the log, status and diagnose as an operator would.
 func TestOutput(t *testing.T) {
 	const password, scripted = `Plan"ted 'pa$$ 4711`, "only-in-a-script"
 	s := newScenario(t, "", 2, upstream.Kubernetes)

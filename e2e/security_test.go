@@ -44,6 +44,7 @@ func guarded(t *testing.T) (s *scenario, settings func() string) {
 	}
 }
 
+// TestSecurity installs beside real firewalld, ufw and NetworkManager.
 func TestSecurity(t *testing.T) {
 	s, settings := guarded(t)
 	node2 := s.Hosts[1]

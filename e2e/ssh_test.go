@@ -124,6 +124,7 @@ func addAnna(t *testing.T, h *lab.Host) {
 	h.Sh("cp -r /root/.ssh ~anna; chown -R anna ~anna/.ssh").Must(t)
 }
 
+// TestSSH tries logins, shells and sudo set-ups against real sshd.
 func TestSSH(t *testing.T) {
 	l := lab.Start(t, 2)
 	h := l.Hosts[0]
