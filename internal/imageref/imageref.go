@@ -162,14 +162,6 @@ func (r Ref) Namespace() string {
 	return strings.TrimSuffix(strings.TrimSuffix(r.Repository, r.Base()), "/")
 }
 
-// Identifier is what a registry is asked for: the digest if there is one, else the tag.
-func (r Ref) Identifier() string {
-	if r.Digest != "" {
-		return r.Digest
-	}
-	return r.Tag
-}
-
 // String is the full reference. Parsing it gives r again.
 func (r Ref) String() string {
 	s := r.Name()

@@ -69,7 +69,7 @@ func Images(indexJSON []byte, read func(digest string) ([]byte, error)) ([]*Imag
 
 func parseName(text string, plain bool) (RefName, error) {
 	if !plain {
-		return ParseRefName(text)
+		return parseRefName(text)
 	}
 	reference, err := imageref.Normalize(text)
 	return RefName{Reference: reference}, err

@@ -24,9 +24,9 @@ type RefName struct {
 
 var platformSuffix = regexp.MustCompile(`^(.+)-(amd64|arm64|arm|386|ppc64le|s390x|riscv64|loong64|mips64le)(?:-(v[0-9]+))?$`)
 
-// ParseRefName reads "host/namespace/name:tag-arch", and the older "namespace:name:tag-arch". In both, the
+// parseRefName reads "host/namespace/name:tag-arch", and the older "namespace:name:tag-arch". In both, the
 // name may have slashes and the architecture a variant.
-func ParseRefName(s string) (RefName, error) {
+func parseRefName(s string) (RefName, error) {
 	colon := strings.LastIndexByte(s, ':')
 	if colon < 0 || strings.Contains(s, "@") || strings.Contains(s[colon:], "/") {
 		return RefName{}, fmt.Errorf("the image name %.200q does not end with a tag", s)

@@ -30,7 +30,7 @@ var refNames = map[string]string{
 func TestParseRefName(t *testing.T) {
 	for name, want := range refNames {
 		got := ""
-		if r, err := ParseRefName(name); err == nil {
+		if r, err := parseRefName(name); err == nil {
 			if got = r.Reference; r.Platform != nil {
 				got += " " + ocigraph.Platform(*r.Platform)
 			}
@@ -49,7 +49,7 @@ func FuzzRefName(f *testing.F) {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
-		r, err := ParseRefName(name)
+		r, err := parseRefName(name)
 		if err != nil {
 			return
 		}

@@ -103,20 +103,23 @@ func (w *Writer) WriteAt(p []byte, offset int64) (int, error) {
 	n, err := w.across(p, offset, (*os.File).WriteAt)
 	if w.unflushed.Add(int64(n)) >= flushEvery && w.flushing.TryLock() {
 		w.unflushed.Store(0)
-		go w.flush()
+		go func() {
+			defer w.flushing.Unlock()
+			_ = w.flush() // The next one reports it again.
+		}()
 	}
 	return n, err
 }
 
-// flush puts what was written on disk, and out of the disk's own cache. It releases w.flushing.
-func (w *Writer) flush() {
-	defer w.flushing.Unlock()
+// flush puts what was written on disk, and out of the disk's own cache. w.flushing must be held.
+func (w *Writer) flush() error {
 	w.mu.Lock()
 	files := w.files
 	w.mu.Unlock()
 	for _, f := range files {
 		w.flushErr = cmp.Or(w.flushErr, f.Sync())
 	}
+	return w.flushErr
 }
 
 // Reserve says that at least size bytes will be written. Writes at many offsets would otherwise fragment the files.
@@ -141,21 +144,18 @@ func (w *Writer) ReadAt(p []byte, offset int64) (int, error) {
 func (w *Writer) Sync() error {
 	w.flushing.Lock()
 	defer w.flushing.Unlock()
-	for _, f := range w.files {
-		w.flushErr = cmp.Or(w.flushErr, f.Sync())
-	}
-	return w.flushErr
+	return w.flush()
 }
 
 // Commit publishes the files. Parts cannot be renamed all at once, so those of an earlier run go first and the
 // first part comes last: if that is cut short, there is neither a mix of two runs nor a first part without the rest.
 func (w *Writer) Commit() error {
-	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
-	if err := w.Sync(); err != nil {
-		return err
-	}
 	w.flushing.Lock()
 	defer w.flushing.Unlock()
+	// All data is on disk before the first rename, so that a full disk leaves the earlier files alone.
+	if err := w.flush(); err != nil {
+		return err
+	}
 	if w.partSize != 0 {
 		if err := removeAll(w.path); err != nil {
 			return err

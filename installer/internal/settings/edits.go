@@ -30,14 +30,14 @@ func Edits(ctx context.Context, s *site.Site, h *site.Host) (edits []string, _ e
 	// The bundle need not have that release's images, and no flag depends on them.
 	c.Input.Image = func(role needs.Role) string { return "any.invalid/coredns/" + string(role) + ":3.5.0" }
 	set := New(c)
-	for _, name := range []string{"etcd", amend.APIServer, "kube-controller-manager", "kube-scheduler"} {
+	for _, name := range control.StaticPods(s, h) {
 		path := control.StaticPod{Name: name}.Path()
 		have, err := converge.Read(ctx, h.Conn, path)
 		if err != nil {
 			return nil, err
 		}
 		objects, _ := kubeyaml.Parse(have[path])
-		if len(objects) == 0 || name == "etcd" && s.Record.Decisions.EtcdType != needs.EtcdKubeadm {
+		if len(objects) == 0 {
 			continue
 		}
 		spelt, err := set.spell(ctx, h, path, amend.Pod, control.ManifestPhase(name)...)

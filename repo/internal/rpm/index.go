@@ -95,7 +95,7 @@ func (Format) Parse(entry []byte) (*catalog.Package, error) {
 		return nil, fmt.Errorf("an entry lacks its name or version: %.60q", entry)
 	}
 	p := &catalog.Package{Name: x.Name, Version: x.Version.String(), Arch: x.Arch, Size: int64(x.Size.Package), Digest: x.Checksum.digest(), Record: entry}
-	if Modular(p) {
+	if modular(p) {
 		p.Rank = catalog.LastResort
 	}
 	var err error
@@ -129,8 +129,8 @@ func (Format) Parse(entry []byte) (*catalog.Package, error) {
 	return p, nil
 }
 
-// Modular reports whether the package belongs to a module's stream, which its release says by convention.
-func Modular(p *catalog.Package) bool {
+// modular reports whether the package belongs to a module's stream, which its release says by convention.
+func modular(p *catalog.Package) bool {
 	return strings.Contains(p.Version, ".module+") || strings.Contains(p.Version, ".module_")
 }
 
