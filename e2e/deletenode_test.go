@@ -141,6 +141,13 @@ func TestDeleteNode(t *testing.T) {
 		wantNoCluster(t, worker)
 		s.install("--dry-run").Want(t, 0, nothingToDo)
 	})
+	require(t, "removed hosts join again", func(t *testing.T) {
+		writeRoles(t, []*lab.Host{second, third, worker}, "control-plane: [node2, node3], worker: [node2, node4]", settings)
+		s.mustInstall(t)
+		equal(t, "nodes", s.get(t, readiness, "nodes"), "node2=True node3=True node4=True")
+		equal(t, "members", members(), 2)
+		s.greet(t, "node4", "node2")
+	})
 	t.Run("delete cluster keeps the registry's data until it is told otherwise", func(t *testing.T) {
 		plantLater(t, second)
 		s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "--dry-run").Want(t, 0, "keeps /mnt/registry")
