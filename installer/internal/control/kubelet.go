@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
@@ -68,6 +70,32 @@ func (c *Cluster) AwaitKubelet(ctx context.Context, h *site.Host, reports bool) 
 		return nil
 	})
 	return converge.ExplainUnit(ctx, h.Conn, KubeletUnit, err)
+}
+
+// AwaitMirrors waits until the API shows a control plane's static pods as its kubelet has them. A new release of the kubelet
+// may give them other hashes, and then replaces them some seconds after its start. Until then the old ones still count as ready.
+func (c *Cluster) AwaitMirrors(ctx context.Context, h *site.Host) error {
+	const hash = "kubernetes.io/config.hash"
+	err := engine.Until(ctx, 2*time.Minute, 500*time.Millisecond, func() error {
+		var own kubeapi.List[kubeapi.Pod]
+		if err := c.API().Get(ctx, kubeapi.NodePath(h.Name)+"/proxy/pods", &own); err != nil {
+			return err
+		}
+		for _, name := range StaticPods(c.Site, h) {
+			var mirror kubeapi.Pod
+			if err := c.API().Get(ctx, kubeapi.SystemPath("pods", name+"-"+h.Name), &mirror); err != nil {
+				return err
+			}
+			if !slices.ContainsFunc(own.Items, func(p kubeapi.Pod) bool { return p.Metadata.Annotations[hash] == mirror.Metadata.Annotations[hash] }) {
+				return fmt.Errorf("the API still shows the old %s", name)
+			}
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() == nil { // The checks that follow say whether anything is wrong with the node itself.
+		c.Notef("could not tell whether the kubelet of %s has taken over its static pods: %v", h.Name, err)
+	}
+	return ctx.Err()
 }
 
 // kubeletHealthURL returns "" if the configuration turns the endpoint off.

@@ -87,13 +87,7 @@ func Check(ctx context.Context, s *site.Site, h *site.Host) error {
 }
 
 func systemPods(ctx context.Context, s *site.Site, h *site.Host) error {
-	var expected []string
-	if h.IsControlPlane() {
-		expected = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-		if s.Record.Decisions.EtcdType == needs.EtcdKubeadm {
-			expected = append(expected, "etcd")
-		}
-	}
+	expected := control.StaticPods(s, h)
 	if s.Balancer() == site.HAProxy && !h.IsControlPlane() {
 		expected = append(expected, "kube-haproxy")
 	}

@@ -9,6 +9,9 @@ import (
 // cordonAnnotation tells our cordon from an administrator's, which is never lifted.
 const cordonAnnotation = "kkbundle.dev/cordoned"
 
+// cordonTaint is the controller manager's answer to a cordon.
+const cordonTaint = "node.kubernetes.io/unschedulable"
+
 // cordon keeps new pods off a node, if there is one of that name.
 func cordon(ctx context.Context, api kubeapi.Client, name string) error {
 	node, err := api.Node(ctx, name)

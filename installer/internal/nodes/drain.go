@@ -20,7 +20,7 @@ import (
 // defaultTimeout is how long a node's pods get to leave, unless the operator says otherwise.
 const defaultTimeout = 10 * time.Minute
 
-// sparing is how long the last ready pod of a workload waits for its replacements, where no budget decides.
+// sparing is how long pods wait for the controller manager and, where no budget decides, a workload's last ready one for its replacements.
 const sparing = 2 * time.Minute
 
 // A Drainer moves pods off nodes through the eviction API, and so within their disruption budgets.
@@ -89,6 +89,10 @@ func (d *Drainer) evict(ctx context.Context, name string, spare bool) (left []st
 	}
 	_, alive := node.Status.Conditions.Ready()
 	pods, err := d.movable(ctx, name)
+	// Only the controller manager takes a pod out of its Services, and after a restart it does nothing for half a minute. The taint shows it at work.
+	if spare && alive && len(pods) > 0 && !slices.ContainsFunc(node.Spec.Taints, func(t kubeapi.Taint) bool { return t.Key == cordonTaint }) {
+		return []string{"kube-controller-manager has not noticed the cordon"}, nil
+	}
 	for _, p := range pods {
 		why := "is stopping"
 		if p.Metadata.DeletionTimestamp == nil {

@@ -3,6 +3,7 @@
 package nodes
 
 import (
+	"encoding/json"
 	"fmt"
 	"testing"
 	"time"
@@ -35,6 +36,17 @@ func TestDrainOnRealAPIServers(t *testing.T) {
 			d := &Drainer{API: func() kubeapi.Client { return api.Client }, Timeout: time.Minute}
 			nt.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), state()), "default/bare", "a=stays daemon=stays replica=stays")
 			d.Force = true
+
+			// No controller manager runs here, so the pods of a live node must wait.
+			ready := func(status string) {
+				patch := json.RawMessage(`{"status": {"conditions": [{"type": "Ready", "status": "` + status + `"}]}}`)
+				nt.Contains(t, fmt.Sprint(api.Patch(ctx, kubeapi.NodePath("a")+"/status", patch), cordon(ctx, api.Client, "a")), "<nil> <nil>")
+			}
+			ready("True")
+			left, err := d.evict(ctx, "a", true)
+			nt.Contains(t, fmt.Sprint(left, err, state()), "has not noticed the cordon", "replica=stays")
+			ready("Unknown")
+
 			nt.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), state()), "<nil>", "a=leaving daemon=stays replica=leaving")
 			nt.Contains(t, fmt.Sprint(Uncordon(ctx, api.Client, "a"), state()), "<nil>", "a=stays")
 
