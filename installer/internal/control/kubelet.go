@@ -72,7 +72,7 @@ func (c *Cluster) AwaitKubelet(ctx context.Context, h *site.Host, reports bool) 
 	return converge.ExplainUnit(ctx, h.Conn, KubeletUnit, err)
 }
 
-// AwaitMirrors waits until the API shows a control plane's static pods as its kubelet has them. A new release of the kubelet
+// AwaitMirrors waits until the API shows none of a control plane's static pods that its kubelet no longer has. A new release of the kubelet
 // may give them other hashes, and then replaces them some seconds after its start. Until then the old ones still count as ready.
 func (c *Cluster) AwaitMirrors(ctx context.Context, h *site.Host) error {
 	const hash = "kubernetes.io/config.hash"
@@ -83,7 +83,10 @@ func (c *Cluster) AwaitMirrors(ctx context.Context, h *site.Host) error {
 		}
 		for _, name := range StaticPods(c.Site, h) {
 			var mirror kubeapi.Pod
-			if err := c.API().Get(ctx, kubeapi.SystemPath("pods", name+"-"+h.Name), &mirror); err != nil {
+			err := c.API().Get(ctx, kubeapi.SystemPath("pods", name+"-"+h.Name), &mirror)
+			if errors.Is(err, kubeapi.ErrNotFound) { // The new one may take minutes to appear.
+				continue
+			} else if err != nil {
 				return err
 			}
 			if !slices.ContainsFunc(own.Items, func(p kubeapi.Pod) bool { return p.Metadata.Annotations[hash] == mirror.Metadata.Annotations[hash] }) {
