@@ -12,7 +12,7 @@ import (
 const (
 	fewHosts = 10
 	// hostDisk is a little more than a prepared lab host takes.
-	hostDisk = 560 * megabyte
+	hostDisk = 760 * megabyte
 )
 
 // manyHosts prepares b.hosts hosts, and ten. All of them share this machine's cores, so as many work at once in both.
