@@ -78,7 +78,10 @@ func (c *Cluster) AwaitMirrors(ctx context.Context, h *site.Host) error {
 	const hash = "kubernetes.io/config.hash"
 	err := engine.Until(ctx, 2*time.Minute, 500*time.Millisecond, func() error {
 		var own kubeapi.List[kubeapi.Pod]
-		if err := c.API().Get(ctx, kubeapi.NodePath(h.Name)+"/proxy/pods", &own); err != nil {
+		err := c.API().Get(ctx, kubeapi.NodePath(h.Name)+"/proxy/pods", &own)
+		if refusal, ok := errors.AsType[*kubeapi.StatusError](err); ok {
+			return refusal // It need not last: the kubelet cannot check who asks while its API server restarts.
+		} else if err != nil {
 			return err
 		}
 		for _, name := range StaticPods(c.Site, h) {
