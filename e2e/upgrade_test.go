@@ -123,10 +123,25 @@ func TestUpgradeStops(t *testing.T) {
 		s.upgrade(next, "-y").Want(t, 4, "default/bare", "--force")
 		s.cluster.Kubectl("delete", "pod", "bare", "--now").Must(t)
 
+		replace(t, "cluster.yaml", "etcd: [node1, node2, node3]", "etcd: [node1, node2]")
+		s.upgrade(next, "-y").Want(t, 4, "etcd's member node3 is not in the Cluster file")
+		replace(t, "cluster.yaml", "etcd: [node1, node2]", "etcd: [node1, node2, node3]")
+
 		node3.Run("systemctl", "stop", "etcd").Must(t)
 		s.upgrade(next, "-y").Want(t, 4, "health", "node3")
 		node3.Run("systemctl", "start", "etcd").Must(t)
 		equal(t, "kubelets", kubelets(), "v"+from+" v"+from+" v"+from)
+	})
+	require(t, "at a member of etcd that stops on the way", func(t *testing.T) {
+		pid := func() string { return s.Hosts[0].Run("systemctl", "show", "-p", "MainPID", "etcd").Must(t) }
+		before := pid()
+		run := s.startUpgrade(next, "-y")
+		check(t, run.WaitFor("/fetch: "))
+		run.Kill()
+		node3.Run("systemctl", "stop", "etcd").Must(t)
+		s.upgrade(next, "-y").Want(t, 1, "etcd's member node3", "bring every member back")
+		equal(t, "node1's etcd", pid(), before)
+		node3.Run("systemctl", "start", "etcd").Must(t)
 	})
 	require(t, "at a budget that lets no pod go", func(t *testing.T) {
 		s.cluster.Kubectl("create", "pdb", "strict", "--selector", "app=polled", "--min-available", "2").Must(t)

@@ -174,6 +174,22 @@ func (ms Members) Unhealthy() (err error) {
 	return err
 }
 
+// Beside compares the members of an etcd service with those of the file. It returns the names of
+// the hosts that have a member which the file lacks, and of those that lack the one it gives them.
+func (ms Members) Beside(expected []Expected) (unlisted, absent []string) {
+	for _, m := range ms {
+		if m.Name != "" && !slices.ContainsFunc(expected, func(e Expected) bool { return e.Host == m.Host }) {
+			unlisted = append(unlisted, strings.ToLower(strings.TrimPrefix(m.Name, "etcd-")))
+		}
+	}
+	for _, e := range expected {
+		if !slices.ContainsFunc(ms, func(m Status) bool { return m.Host == e.Host }) {
+			absent = append(absent, e.Host)
+		}
+	}
+	return unlisted, absent
+}
+
 // Source returns a healthy voting member, whose data is therefore current: the preferred host's if it is one.
 func (ms Members) Source(preferred string) (Status, error) {
 	fit := slices.DeleteFunc(slices.Clone(ms), func(m Status) bool { return m.Problem != nil || m.IsLearner })
@@ -183,10 +199,11 @@ func (ms Members) Source(preferred string) (Status, error) {
 	return fit[max(0, slices.IndexFunc(fit, func(m Status) bool { return m.Host == preferred }))], nil
 }
 
-// AwaitHealthy waits until every member is healthy.
-func (a Admin) AwaitHealthy(ctx context.Context) error {
+// AwaitHealthy waits until every member is healthy, apart from those on the hosts named.
+func (a Admin) AwaitHealthy(ctx context.Context, except ...string) error {
 	return engine.Until(ctx, healthLimit, time.Second, func() error {
 		members, err := a.Members(ctx)
+		members = slices.DeleteFunc(members, func(m Status) bool { return slices.Contains(except, m.Host) })
 		return cmp.Or(err, members.Unhealthy())
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/settings"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -94,10 +95,18 @@ func Check(ctx context.Context, s *site.Site, survey Survey, unfinished bool) (f
 			})
 		}
 	}
-	if !unfinished {
-		members, err := etcd.AdminOf(s).Members(ctx)
-		if err = cmp.Or(err, members.Unhealthy()); err != nil {
-			report(preflight.CheckHealth, "", "bring every member back, since each is restarted in turn; 'kkbundle status' shows them", "%v", err)
+	admin := etcd.AdminOf(s)
+	members, err := admin.Members(ctx)
+	if problem := cmp.Or(err, members.Unhealthy()); problem != nil && !unfinished {
+		report(preflight.CheckHealth, "", "bring every member back, since each is restarted in turn; 'kkbundle status' shows them", "%v", problem)
+	}
+	if err == nil && s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+		unlisted, absent := members.Beside(admin.Expected())
+		for _, name := range unlisted {
+			report(preflight.CheckUpgrade, "", "give it the etcd role, or remove it with 'kkbundle delete node'", "etcd's member %s is not in the Cluster file, and would be left behind", name)
+		}
+		for _, name := range absent {
+			report(preflight.CheckUpgrade, name, "take it out of the etcd role, and add it after the upgrade", "it is not a member of etcd")
 		}
 	}
 	wg.Wait()

@@ -56,7 +56,7 @@ func Steps(ctx context.Context, s *site.Site, before needs.Decisions, pace Pace)
 
 	add("fetch", false, s.Nodes(), site.Sequence(site.Converge(p.kube.KubeadmProgram), runtimes.Client(s), p.pull(before)))
 	add("etcd-files", false, s.EtcdHosts(), site.Converge(store.Files))
-	add("etcd", true, s.EtcdHosts(), store.Member)
+	add("etcd", true, s.EtcdHosts(), p.withOthersHealthy(store.Member))
 	if control.Release(before) != control.Release(s.Record.Decisions) {
 		add("control-plane", true, planes, site.Sequence(site.Converge(store.Client), p.kube.Upgrade))
 		add("system-pods", false, lead, p.systemPods)
@@ -68,6 +68,19 @@ func Steps(ctx context.Context, s *site.Site, before needs.Decisions, pace Pace)
 		add(fmt.Sprintf("workers-%d", i+1), false, batch, p.node)
 	}
 	return steps, nil
+}
+
+// withOthersHealthy keeps a member from restarting while the quorum may need it.
+func (p *hop) withOthersHealthy(member site.Observer) site.Observer {
+	return func(ctx context.Context, h *site.Host) (engine.Work, error) {
+		work, err := member(ctx, h)
+		if err != nil || len(work) == 0 || len(p.EtcdHosts()) == 1 {
+			return work, err
+		}
+		return append(engine.Do("check that etcd's other members are healthy", func(ctx context.Context) error {
+			return engine.Explain(etcd.AdminOf(p.Site).AwaitHealthy(ctx, h.Name), nil, "bring every member back, then run the same command again")
+		}), work...), nil
+	}
 }
 
 // pull has the nodes fetch their new images while the old ones still run.
