@@ -70,6 +70,14 @@ func TestSecurity(t *testing.T) {
 		contains(t, "cni0", node2.Run("nmcli", "-g", "GENERAL.STATE", "device", "show", "cni0").Must(t), "unmanaged")
 	})
 
+	t.Run("a node that is only missing from the file is not shut out", func(t *testing.T) {
+		defer write(t, "cluster.yaml", read(t, "cluster.yaml"))
+		writeRoles(t, s.Hosts[:1], "control-plane: [node1], worker: [node1]", "  etcd: {type: kubeadm}\n  network: {plugin: bridge}\n")
+		open := settings()
+		s.install("-y").Want(t, 0, "node2 is a node, but not in this file")
+		equal(t, "the settings", settings(), open)
+	})
+
 	t.Run("delete takes all of it back", func(t *testing.T) {
 		result := s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y")
 		result.Must(t)

@@ -50,12 +50,12 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	}
 	defer r.close()
 	rm := r.split(ctx, name)
-	rm.Drainer = &nodes.Drainer{API: r.site.API, Timeout: o.DrainTimeout, Force: o.Force}
+	rm.All, rm.Drainer = o.All, &nodes.Drainer{API: r.site.API, Timeout: o.DrainTimeout, Force: o.Force}
 	service, err := r.loadRegistry(ctx)
 	if err != nil {
 		return err
 	}
-	r.found = append(r.found, rm.Check(ctx)...)
+	r.found = slices.Concat(r.found, rm.Check(ctx), removal.Unlisted(ctx, r.site, name))
 	if r.plannable = r.found.Errors() == 0; r.plannable {
 		if !rm.Known() && rm.Listed == nil {
 			return fault.Invalid.Errorf("neither the Cluster file nor cluster %s has a host named %s; 'kkbundle status' lists them", r.site.Record.Name, o.Name)
@@ -66,7 +66,7 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 		r.site.Notef("%s is not in the Cluster file, so its host is not cleaned, and a kubelet that still runs there registers again when it restarts: "+
 			"to clean it, list it under hosts (it needs no role) and run this command again", name)
 	}
-	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(r, rm, service, o.All), nil }); err != nil || !r.proceeded {
+	if err := r.execute(ctx, func() (steps, error) { return deleteNodeSteps(r, rm, service), nil }); err != nil || !r.proceeded {
 		return err
 	}
 	fmt.Fprintf(r.out, "%s is out of cluster %s\n", name, r.site.Record.Name)
@@ -79,12 +79,12 @@ func DeleteNode(ctx context.Context, o DeleteNodeOptions) error {
 	return r.saveKubeconfig(ctx, o.KubeconfigOut) // The old one may name the host that has left.
 }
 
-func deleteNodeSteps(r *run, rm *removal.Removal, service *registrysvc.Service, all bool) steps {
+func deleteNodeSteps(r *run, rm *removal.Removal, service *registrysvc.Service) steps {
 	if !rm.Known() {
 		return nil
 	}
 	s := r.site
-	lead, clean := []*site.Host{s.Lead}, teardown.Teardown{Site: s, All: all}
+	lead, clean := []*site.Host{s.Lead}, teardown.Teardown{Site: s, All: rm.All}
 	onLeaving := func(st step, observe site.Observer) step {
 		if rm.Leaving != nil {
 			st.Hosts = names{rm.Name}
@@ -131,6 +131,10 @@ func contacting(c *manifest.Cluster, name string) *manifest.Cluster {
 func (r *run) split(ctx context.Context, name string) *removal.Removal {
 	s := r.site
 	rm := &removal.Removal{Site: s, Name: name, Listed: r.Cluster.Host(name), Leaving: s.Host(name)}
+	rm.Copies = slices.DeleteFunc(slices.Clone(s.Record.RegistryHosts), func(holder string) bool {
+		h := s.Host(holder)
+		return holder == name || h != nil && h.Facts.State.Cluster == nil // A host that was wiped has no copy.
+	})
 	out := names{name}
 	for _, h := range s.Hosts {
 		if h.Facts.State.Cluster == nil || h.Spec.IsNode() && !h.Joined() || slices.Contains(s.Record.Removed, h.Name) {

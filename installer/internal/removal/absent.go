@@ -13,14 +13,16 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
-// Unlisted warns of the nodes and etcd members that the Cluster file does not give a role. They stay as they are.
-func Unlisted(ctx context.Context, s *site.Site) (found preflight.Findings) {
+// Unlisted warns of the nodes and etcd members that the Cluster file does not give a role, but for those that are leaving.
+// They stay as they are, so the site is marked as partial, as it is if the cluster cannot be asked.
+func Unlisted(ctx context.Context, s *site.Site, leaving ...string) (found preflight.Findings) {
 	if !s.Up() {
+		s.Partial = slices.ContainsFunc(s.Hosts, (*site.Host).Joined)
 		return nil
 	}
 	// A cluster that cannot be asked fails the steps, which say why.
 	strays := map[string][]string{}
-	all, _ := s.API().Nodes(ctx)
+	all, err := s.API().Nodes(ctx)
 	for _, node := range all {
 		if h := s.Cluster.Host(node.Metadata.Name); h == nil || !h.IsNode() {
 			strays[node.Metadata.Name] = []string{"a node"}
@@ -28,13 +30,15 @@ func Unlisted(ctx context.Context, s *site.Site) (found preflight.Findings) {
 	}
 	if admin := etcd.AdminOf(s); s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
 		members, _ := admin.Members(ctx)
-		for _, m := range members {
-			if m.Name != "" && !slices.ContainsFunc(admin.Expected(), func(e etcd.Expected) bool { return e.Host == m.Host }) {
-				name := strings.ToLower(strings.TrimPrefix(m.Name, "etcd-"))
-				strays[name] = append(strays[name], "a member of etcd")
-			}
+		unlisted, _ := members.Beside(admin.Expected())
+		for _, name := range unlisted {
+			strays[name] = append(strays[name], "a member of etcd")
 		}
 	}
+	for _, name := range leaving {
+		delete(strays, name)
+	}
+	s.Partial = err != nil || len(strays) > 0
 	for _, name := range slices.Sorted(maps.Keys(strays)) {
 		found = append(found, preflight.Finding{
 			Check: preflight.CheckUnlisted, Severity: preflight.Warning,

@@ -125,7 +125,7 @@ func (c *checker) registry(ctx context.Context) {
 		}
 		return
 	}
-	if c.drained || !c.heldRegistry() {
+	if !c.copiesStay() || c.drained || !c.heldRegistry() {
 		return
 	}
 	why := ""
@@ -140,6 +140,25 @@ func (c *checker) registry(ctx context.Context) {
 	}
 	c.report(preflight.Error, preflight.CheckLastRegistry, "give the registry role to another host too, and run 'kkbundle install' first",
 		"it has the last copy of the registry%s", why)
+}
+
+// copiesStay reports whether the registry's other hosts are at hand, since every node is pointed at them anew.
+func (c *checker) copiesStay() bool {
+	missing := slices.DeleteFunc(slices.Clone(c.Copies), func(name string) bool {
+		h := c.Cluster.Host(name)
+		return h != nil && len(h.Roles) > 0
+	})
+	switch {
+	case len(missing) > 0:
+		c.report(preflight.Error, preflight.CheckLastRegistry, "list each with the roles that it has now, until it has been removed too",
+			"the registry is also on %s, which the Cluster file leaves out or gives a role that is not installed yet", strings.Join(missing, ", "))
+	case len(c.Copies) > 0 && len(c.Registry.Hosts) == 0:
+		c.report(preflight.Error, preflight.CheckLastRegistry, "bring one back, or move the registry role and run 'kkbundle install' first",
+			"no other host of the registry can be reached: %s", strings.Join(c.Copies, ", "))
+	default:
+		return true
+	}
+	return false
 }
 
 func (c *checker) isAt(address string) bool {
@@ -234,8 +253,12 @@ func (c *checker) volumes(ctx context.Context) {
 			pinned = append(pinned, v.Metadata.Name)
 		}
 	}
+	fate := "it stays on the host"
+	if c.All {
+		fate = "--all deletes that of OpenEBS"
+	}
 	if pinned != nil {
-		c.report(preflight.Warning, preflight.CheckWorkloads, "move their data first; it stays on the host",
+		c.report(preflight.Warning, preflight.CheckWorkloads, "move their data first; "+fate,
 			"pods that use its local volumes cannot start elsewhere: %s", strings.Join(pinned, ", "))
 	}
 }

@@ -29,6 +29,10 @@ type Removal struct {
 	Listed  *manifest.Host
 	Leaving *site.Host
 	Drainer *nodes.Drainer
+	// All means that its local volumes are deleted too.
+	All bool
+	// Copies names the other hosts that are recorded to hold the registry.
+	Copies []string
 
 	// drained is set if an earlier run has moved its pods. node and member are what the cluster had of it at the start.
 	drained bool

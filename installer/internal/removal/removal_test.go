@@ -14,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -78,5 +79,24 @@ func TestReadmit(t *testing.T) {
 	found := Readmit(s)
 	if len(found) != 1 || found[0].Host != "stale" || !slices.Equal(s.Record.Removed, []string{"gone"}) || s.Record.Revision != 4 {
 		t.Errorf("got %+v and %+v", found, s.Record)
+	}
+}
+
+func TestTheRegistrysOtherHostsMustBeAtHand(t *testing.T) {
+	file := nt.Cluster(t, "")
+	for _, tc := range []struct {
+		copies  []string
+		reached []*site.Host
+		want    string
+	}{
+		{nil, nil, ""},
+		{[]string{"cp1", "cp2"}, []*site.Host{{Name: "cp1"}}, ""},
+		{[]string{"cp1"}, nil, "can be reached: cp1"},
+		{[]string{"omitted"}, []*site.Host{{Name: "cp1"}}, "also on omitted"},
+	} {
+		c := checker{Removal: &Removal{Site: &site.Site{Cluster: file, Registry: site.Registry{Hosts: tc.reached}}, Name: "w1", Copies: tc.copies}}
+		if ok := c.copiesStay(); ok != (tc.want == "") || !strings.Contains(fmt.Sprint(c.found), tc.want) {
+			t.Errorf("%v: got %t and %+v, want %q", tc.copies, ok, c.found, tc.want)
+		}
 	}
 }

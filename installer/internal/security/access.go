@@ -50,7 +50,7 @@ func clusterAccess(s *site.Site, h *site.Host) access {
 		list = append(list, ports.Port{Protocol: "tcp", Number: 10250, From: []manifest.Role{manifest.RoleWorker}})
 	}
 	a := accessTo(s, h, list)
-	a.whole = true
+	a.whole = !s.Partial
 	if d := s.Record.Decisions; h.Spec.IsNode() {
 		a.pods, a.nodes = s.Spec.Network.PodCIDRs(), sources(s, h, (*manifest.Host).IsNode)
 		a.ipip, a.ownIPIPRule = workloads.Needs(s.Cluster, d).IPIP, d.Network == needs.NetworkCalico

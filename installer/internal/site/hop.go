@@ -12,7 +12,7 @@ import (
 func (s *Site) Hop(d needs.Decisions, earlier *Site) *Site {
 	hop := &Site{
 		Cluster: s.Cluster, Spec: s.Spec, Bundle: s.Bundle, Hosts: s.Hosts, Record: s.Record, Registry: s.Registry, Lead: s.Lead,
-		Route: s.Route, Parallel: s.Parallel, Salvaged: s.Salvaged, whole: s, earlier: earlier,
+		Route: s.Route, Parallel: s.Parallel, Partial: s.Partial, Salvaged: s.Salvaged, whole: s, earlier: earlier,
 	}
 	hop.Record.Decisions = d
 	hop.Select()

@@ -19,6 +19,8 @@ func TestHopCarriesEveryField(t *testing.T) {
 			value.Set(reflect.New(field.Type.Elem()))
 		case value.Kind() == reflect.Map:
 			value.Set(reflect.MakeMap(field.Type))
+		case value.Kind() == reflect.Bool:
+			value.SetBool(true)
 		case value.CanInt():
 			value.SetInt(1)
 		}

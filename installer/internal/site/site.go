@@ -54,6 +54,8 @@ type Site struct {
 	Lead *Host
 	// Parallel bounds how many hosts work at once. Zero means all.
 	Parallel int
+	// Partial means that the cluster has hosts besides those of the file, whose way in must stay open.
+	Partial bool
 	// Salvaged has, during a restore, the backup's files by their paths on hosts.
 	Salvaged map[string][]byte
 	// Route is set during an upgrade.
