@@ -47,6 +47,7 @@ const (
 // laterFiles are someone else's too, and appear in the cluster's own folders while it runs.
 var laterFiles = map[string]string{
 	"/etc/kubernetes/encryption.yaml":       "theirs\n",
+	"/etc/kubernetes/pki/.theirs.key":       "theirs\n",
 	"/etc/kubernetes/manifests/.theirs.yml": "theirs\n",
 	"/etc/cni/net.d/87-podman.theirs":       "theirs\n",
 	"/opt/cni/bin/dnsname":                  "theirs\n",

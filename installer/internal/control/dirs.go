@@ -24,7 +24,11 @@ func NodeDirs(s *site.Site) []converge.Dir {
 	}
 	dirs := []converge.Dir{
 		{Path: site.KubeDir, Only: []string{
-			"admin.conf", "super-admin.conf", "kubelet.conf", "bootstrap-kubelet.conf", "controller-manager.conf", "scheduler.conf", "pki", "tmp",
+			"admin.conf", "super-admin.conf", "kubelet.conf", "bootstrap-kubelet.conf", "controller-manager.conf", "scheduler.conf", "tmp",
+		}},
+		// An administrator's keys for Secrets often lie here, and the etcd backups that are kept need them.
+		{Path: PKIDir, Only: []string{
+			"ca.crt", "ca.key", "sa.key", "sa.pub", "apiserver*.crt", "apiserver*.key", "front-proxy-*.crt", "front-proxy-*.key", "etcd", ".*.partial",
 		}},
 		{Path: site.StaticPods, Only: []string{"kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml", "etcd.yaml"}},
 		{Path: kubeletDir}, {Path: "/var/log/pods"}, {Path: "/var/log/containers"}, {Path: "/usr/libexec/kubernetes"},

@@ -105,12 +105,14 @@ func (t Teardown) remove(work *engine.Work, h *site.Host, part state.Part) {
 	st := h.Facts.State
 	var trees []string
 	for _, path := range slices.Sorted(maps.Keys(st.Dirs)) {
-		if dir := st.Dirs[path]; dir.Part == part && dir.Precious && !t.All {
+		switch dir := st.Dirs[path]; {
+		case dir.Part != part || !dir.Tree:
+		case dir.Precious && !t.All:
 			t.Notef("%s keeps %s; --all removes it too", h.Name, path)
-		} else if dir.Part == part && dir.Precious && len(dir.Foreign) > 0 {
-			t.Notef("%s keeps what %s held before this cluster was installed", h.Name, path)
-		} else if dir.Part == part && dir.Tree {
-			trees = append(trees, path)
+		default:
+			if trees = append(trees, path); dir.Precious && len(dir.Foreign) > 0 {
+				t.Notef("%s keeps only what %s held before this cluster was installed", h.Name, path)
+			}
 		}
 	}
 	hasFiles := slices.ContainsFunc(slices.Collect(maps.Values(st.Files)), func(f state.File) bool { return f.Part == part })
