@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
@@ -35,6 +37,8 @@ type Details struct {
 	Instance string
 	Cores    int
 	Memory   int64
+	// BeforeV2 marks an amd64 processor that lacks instructions of x86-64-v2.
+	BeforeV2 bool
 	// Controllers are the cgroup controllers that are in use.
 	Controllers []string
 	Forwarding  bool
@@ -62,11 +66,13 @@ type Disk struct {
 var Inspect = host.NewProc("facts.inspect", inspect)
 
 func inspect(ctx context.Context, q Question, _ io.Reader) (*Details, error) {
+	v2 := cpu.X86.HasCX16 && cpu.X86.HasPOPCNT && cpu.X86.HasSSSE3 && cpu.X86.HasSSE41 && cpu.X86.HasSSE42
 	d := &Details{
 		MachineID:   readText("/etc/machine-id"),
 		Instance:    instance(),
 		Cores:       runtime.NumCPU(),
 		Memory:      memory(readText("/proc/meminfo")),
+		BeforeV2:    runtime.GOARCH == "amd64" && !v2,
 		Controllers: controllers(readText("/sys/fs/cgroup/cgroup.controllers"), readText("/proc/self/cgroup")),
 		Forwarding:  readText("/proc/sys/net/ipv4/ip_forward") == "1",
 		Routes:      append(routes4(readText("/proc/net/route")), routes6(readText("/proc/net/ipv6_route"))...),

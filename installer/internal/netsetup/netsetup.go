@@ -16,6 +16,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/installer/internal/systemd"
+	"kkbundle.dev/kkbundle/installer/internal/workloads"
 )
 
 const (
@@ -73,12 +74,19 @@ func ServiceRoute(s *site.Site) site.Observer {
 			return nil, nil
 		}
 		s.Notef("a host with no default route gets a route to the Services' range")
-		var settings Settings
-		for _, cidr := range s.Spec.Network.ServiceCIDRs() {
-			settings.Routes = append(settings.Routes, Route{To: cidr, Link: link.Name})
-		}
-		return keep(ctx, h, "service-route", "Route to the Kubernetes Services", settings)
+		return keep(ctx, h, "service-route", "Route to the Kubernetes Services", Settings{Routes: insteadOfDefault(s, link.Name)})
 	}
+}
+
+// insteadOfDefault returns the routes that a node needs if it has no default route.
+func insteadOfDefault(s *site.Site, link string) (routes []Route) {
+	for _, cidr := range s.Spec.Network.ServiceCIDRs() {
+		routes = append(routes, Route{To: cidr, Link: link})
+	}
+	if gateway := workloads.Needs(s.Cluster, s.Record.Decisions).Gateway; gateway.IsValid() {
+		routes = append(routes, Route{To: gateway, Link: link})
+	}
+	return routes
 }
 
 // Bridge returns the observer of the bridge network: the CNI bridge plugin on

@@ -34,6 +34,7 @@ const (
 	CheckOtherCluster = "other-cluster"
 	checkPackages     = "packages"
 	checkPort         = "port"
+	checkProcessor    = "processor"
 	checkReach        = "reach"
 	CheckRegistry     = "registry"
 	checkRoutes       = "routes"
@@ -64,7 +65,7 @@ const (
 var waivable = []string{
 	CheckEdits, CheckHealth, CheckUnlisted, CheckWorkloads,
 	checkAddress, checkArch, checkCgroups, checkClock, checkCores, checkDisk, checkEndpoint, checkExternalEtcd, checkForwarding, checkKernel,
-	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkReach, CheckRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
+	checkMachineID, checkMemory, checkNames, checkNvidia, checkPort, checkProcessor, checkReach, CheckRegistry, checkRoutes, checkRuntime, checkSubnet, checkSwap,
 }
 
 // binding has the checks that cannot be waived, each with the reason.

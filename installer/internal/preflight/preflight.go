@@ -128,7 +128,7 @@ func (c *checker) judge() {
 		c.endpoint()
 		c.subnet()
 		c.nvidia()
-		perHost = append(perHost, c.etcdData, c.size, c.kernel, c.cgroups, c.routes, c.names, c.leftAlone)
+		perHost = append(perHost, c.etcdData, c.size, c.processor, c.kernel, c.cgroups, c.routes, c.names, c.leftAlone)
 	}
 	for _, h := range c.hosts {
 		for _, check := range perHost {

@@ -130,6 +130,12 @@ func TestChecks(t *testing.T) {
 		{"one machine twice", "", func(_ *checker, h hosts) { h[2].seen, h[2].Facts = h[1].seen, h[1].Facts }, "error n3 same-machine", "as n2"},
 		{"no systemd", "", func(_ *checker, h hosts) { h[1].Facts.Systemd = false }, "error n2 systemd", ""},
 		{"another processor", "", func(_ *checker, h hosts) { h[1].Spec.Arch = "arm64" }, "error n2 arch", "it is amd64"},
+		{"a processor too old for Calico", "", func(c *checker, h hosts) {
+			c.Record.Decisions.Network, c.Record.Decisions.NetworkVersion, h[1].seen.BeforeV2 = needs.NetworkCalico, "v3.31.7", true
+		}, "error n2 processor", "x86-64-v2"},
+		{name: "but not for an older one", change: func(c *checker, h hosts) {
+			c.Record.Decisions.Network, c.Record.Decisions.NetworkVersion, h[1].seen.BeforeV2 = needs.NetworkCalico, "v3.29.7", true
+		}},
 		{"small machines", "", func(_ *checker, h hosts) {
 			h[0].seen.Cores, h[0].seen.Memory, h[1].seen.Cores, h[1].seen.Memory, h[2].seen.Memory = 1, 1<<30, 1, 1<<30, 1<<29
 		}, "error n1 memory, error n1 cores, error n3 memory", ""},

@@ -1,6 +1,8 @@
 package workloads
 
 import (
+	"net/netip"
+
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
 )
@@ -15,6 +17,10 @@ type NetworkNeeds struct {
 	Modules []string
 	// MinKernel is the oldest kernel that will do, such as "4.19.57", or "".
 	MinKernel string
+	// ProcessorV2 means that its amd64 images need the instructions of x86-64-v2.
+	ProcessorV2 bool
+	// Gateway, if valid, holds the pods' gateway. The host answers for that by proxy ARP, but only if it has a route there.
+	Gateway netip.Prefix
 	// OneSubnet means that packets are routed unwrapped, so nodes must be neighbours.
 	OneSubnet bool
 	// Interfaces are shell patterns for the links that are made, which NetworkManager must leave alone.
@@ -62,13 +68,18 @@ func calicoNeeds(c *manifest.Cluster, d needs.Decisions) NetworkNeeds {
 			"/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam", "/opt/cni/bin/install",
 			"/var/lib/calico", "/var/log/calico", "/var/run/calico", "/var/run/nodeagent",
 		},
-		Chains: []string{"cali-"},
+		Chains:      []string{"cali-"},
+		ProcessorV2: d.NetworkVersion != "" && !(image{tag: d.NetworkVersion}).olderThan("v3.31"),
+	}
+	v4, _ := podRanges(c)
+	if v4.IsValid() { // https://github.com/projectcalico/calico/issues/3270
+		n.Gateway = netip.MustParsePrefix("169.254.1.0/31")
 	}
 	ipip, vxlan := calicoModes(c)
 	if calicoUsesBGP(c, d) {
 		n.Ports = append(n.Ports, Port{"tcp", 179, "Calico's BGP"})
 	}
-	if v4, _ := podRanges(c); ipip != never && v4.IsValid() {
+	if ipip != never && v4.IsValid() {
 		n.IPIP = true
 		n.Modules = append(n.Modules, "ipip")
 		n.Interfaces = append(n.Interfaces, "tunl0")

@@ -1,0 +1,27 @@
+package netsetup
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func TestCalicosGatewayIsRoutedWithNoDefaultRoute(t *testing.T) {
+	file := nt.Cluster(t, "")
+	s := &site.Site{Cluster: file, Spec: &file.Spec}
+	for network, want := range map[string]bool{needs.NetworkCalico: true, needs.NetworkBridge: false} {
+		s.Record.Decisions.Network = network
+		routes := insteadOfDefault(s, "eth0")
+		routed := func(address string) bool {
+			// ip lists a route to one address with no length, and it would not be found again.
+			return slices.ContainsFunc(routes, func(r Route) bool { return r.To.Contains(netip.MustParseAddr(address)) && !r.To.IsSingleIP() })
+		}
+		if !routed("10.233.0.1") || routed("169.254.1.1") != want {
+			t.Errorf("%s: %v", network, routes)
+		}
+	}
+}
