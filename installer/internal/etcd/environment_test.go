@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 )
@@ -28,6 +29,18 @@ func TestEnvironmentKeepsItsValues(t *testing.T) {
 			if got, err := shell.CombinedOutput(); string(got) != value || err != nil {
 				t.Errorf("a shell reads %q as %q: %v", value, got, err)
 			}
+		}
+	}
+}
+
+func TestAnOldEtcdIsAllowedOnARM(t *testing.T) {
+	file := nt.Cluster(t, "")
+	for name, want := range map[[2]string]bool{{"v3.4.13", "arm64"}: true, {"v3.4.13", "amd64"}: false, {"v3.5.6", "arm64"}: false} {
+		h := &site.Host{Name: "cp1", Spec: &file.Spec.Hosts[0], IPs: file.Spec.Hosts[0].InternalIPs(), Facts: &facts.Facts{Arch: name[1]}}
+		c := &Cluster{Site: &site.Site{Cluster: file, Spec: &file.Spec}}
+		c.Record.Decisions.EtcdVersion = name[0]
+		if got := bytes.Contains(c.environment(h, bootstrap{}), []byte("ETCD_UNSUPPORTED_ARCH=arm64\n")); got != want {
+			t.Errorf("%v: got %t", name, got)
 		}
 	}
 }

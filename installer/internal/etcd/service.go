@@ -11,6 +11,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 )
 
 //go:embed etcd.service
@@ -111,6 +112,9 @@ func (c *Cluster) environment(h *site.Host, b bootstrap) []byte {
 		if text := fmt.Sprint(optional.value); text != "" && text != "0" {
 			set(optional.name, text)
 		}
+	}
+	if v := c.Record.Decisions.EtcdVersion; v != "" && kubeversion.CompareComponents(v, "3.5.1") < 0 && h.Facts.Arch == "arm64" {
+		set("ETCD_UNSUPPORTED_ARCH", h.Facts.Arch) // These releases refuse to start there without it.
 	}
 	for _, assignment := range settings.ExtraArgs {
 		name, value, _ := strings.Cut(assignment, "=")
