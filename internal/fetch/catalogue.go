@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"kkbundle.dev/kkbundle/internal/archname"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 )
 
 // Zone chooses between the makers' servers and KubeKey's copies in China.
@@ -107,6 +108,9 @@ func Locate(component, version, arch string, zone Zone) (Release, error) {
 		return Release{}, fmt.Errorf("no maker is known for %s", component)
 	case component == "registry" && version == "2":
 		m = kubekeyRegistry
+	case component == "containerd" && zone != ZoneChina && kubeversion.CompareComponents(version, "1.7.28") >= 0:
+		// The dynamic builds need a glibc that Rocky 8, Ubuntu 20.04 and Debian 11 lack. KubeKey's copies have no others.
+		m.url = strings.Replace(m.url, "containerd-{n}", "containerd-static-{n}", 1)
 	case component == "calicoctl" && before(version, 3, 23):
 		m.checksums = nil           // https://github.com/projectcalico/calico/pull/5964
 		if before(version, 3, 22) { // It had a repository of its own then.

@@ -146,6 +146,7 @@ func TestLocate(t *testing.T) {
 	}{
 		{"kubelet", "v1.34.3", "", "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet", "kubelet.sha256"},
 		{"containerd", "1.7.13", "", github + "containerd/containerd/releases/download/v1.7.13/containerd-1.7.13-linux-arm64.tar.gz", "containerd-1.7.13-linux-arm64.tar.gz.sha256sum"},
+		{"containerd", "2.1.5", "", github + "containerd/containerd/releases/download/v2.1.5/containerd-static-2.1.5-linux-arm64.tar.gz", "containerd-static-2.1.5-linux-arm64.tar.gz.sha256sum"},
 		{"docker", "24.0.9", "", "https://download.docker.com/linux/static/stable/aarch64/docker-24.0.9.tgz", ""},
 		{"calicoctl", "v3.20.0", "", github + "projectcalico/calicoctl/releases/download/v3.20.0/calicoctl-linux-arm64", ""},
 		{"calicoctl", "v3.27.4", "", github + "projectcalico/calico/releases/download/v3.27.4/calicoctl-linux-arm64", "SHA256SUMS"},

@@ -96,7 +96,7 @@ var minExternalEtcd = timeline[string]{
 }
 
 var (
-	// 1.7.27 is the last build that runs with glibc older than 2.35, so it is kept for as long as its makers list it.
+	// 1.7.27 is the last dynamic build that runs with glibc older than 2.35, so it is kept for as long as its makers list it.
 	containerdVersions = timeline[string]{{19, 0, "1.6.36"}, {24, 0, "1.7.27"}, {34, 0, "1.7.28"}, {35, 0, "2.1.5"}, {36, 0, "2.2.1"}}
 	runcVersions       = timeline[string]{{19, 0, "v1.1.15"}, {24, 0, "v1.2.8"}, {34, 0, "v1.3.3"}}
 	dockerVersions     = timeline[string]{{19, 0, "20.10.24"}, {24, 0, "24.0.9"}, {30, 0, "27.5.1"}}

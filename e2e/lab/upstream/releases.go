@@ -120,6 +120,7 @@ func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
 		containerd.sources, containerd.needs = debianContainerd, []recipe{c.debs}
 		return containerd, nil
 	case WithContainerd2:
+		containerd.url = strings.Replace(containerd.url, "/containerd-", "/containerd-static-", 1)
 		containerd.sources, containerd.needs = []string{"containerd2/bin/."}, []recipe{c.containerd2}
 		return containerd, nil
 	case WithDocker:
