@@ -72,6 +72,8 @@ type Traits struct {
 	DualStackGate bool
 	// TTLAfterFinishedGate means that finished Jobs expire only with the TTLAfterFinished feature gate.
 	TTLAfterFinishedGate bool
+	// KubeletWebSocketsGate means that exec and attach work through cri-dockerd only with the ExtendWebSocketsToKubelet feature gate off.
+	KubeletWebSocketsGate bool
 	// PodSecurityPolicy means that the API server still has that kind.
 	PodSecurityPolicy bool
 	// PolicyV1 means that the API server has PodDisruptionBudget in policy/v1.
@@ -172,7 +174,11 @@ var history = []struct {
 		t.PodInfraFlag = false
 		t.remove("--pod-infra-container-image")
 	}},
-	{38, func(t *Traits) { t.MinContainerd = "2.0.0" }}, // Announced: the runtime must answer CRI's RuntimeConfig.
+	{36, func(t *Traits) { t.KubeletWebSocketsGate = true }}, // https://github.com/Mirantis/cri-dockerd/issues/569
+	{38, func(t *Traits) {
+		t.MinContainerd = "2.0.0"       // Announced: the runtime must answer CRI's RuntimeConfig.
+		t.KubeletWebSocketsGate = false // It may be locked by then, and setting it would keep the API server from starting.
+	}},
 }
 
 func (t *Traits) remove(kubeletFlags ...string) {

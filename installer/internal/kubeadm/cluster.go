@@ -148,6 +148,9 @@ func (in Input) featureGates() map[string]bool {
 	if t.DualStackGate && in.dualStack() {
 		gates[dualStackGate] = true
 	}
+	if t.KubeletWebSocketsGate && in.Decisions.CRIDockerd() {
+		gates["ExtendWebSocketsToKubelet"] = false
+	}
 	maps.Copy(gates, in.Cluster.Spec.Kubernetes.FeatureGates)
 	return gates
 }

@@ -76,6 +76,13 @@ func TestFormats(t *testing.T) {
 	nt.Lacks(t, current, "TTLAfterFinished", "role.kubernetes.io/master", "192.0.2.3", "imagePullPolicy")
 }
 
+func TestOnlyCRIDockerdGoesWithoutWebSocketsToTheKubelet(t *testing.T) {
+	const gate = "ExtendWebSocketsToKubelet=false"
+	nt.Contains(t, render(t, Init, input(t, "v1.36.1", everything), "cp1"), gate)
+	nt.Lacks(t, render(t, Init, input(t, "v1.35.1", everything), "cp1"), gate)
+	nt.Lacks(t, render(t, Init, input(t, "v1.36.1", stacked), "cp1"), gate)
+}
+
 func TestJoin(t *testing.T) {
 	in := input(t, "v1.30.3", stacked)
 	nt.Contains(t, flat(render(t, Join, in, "cp2")), "advertiseAddress: 192.0.2.2", secrets.CACertHash, "taints: []", "apiServerEndpoint: lb.kubesphere.local:6443")
