@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"kkbundle.dev/kkbundle/e2e/lab/internal/sys"
 )
 
 // prerequisites are the programs that the lab runs on this machine, with their Debian packages.
@@ -90,6 +92,12 @@ func (c *Cache) apt(ctx context.Context, dir string, args ...string) error {
 	if err := errors.Join(os.MkdirAll(filepath.Join(state, "lists/partial"), 0o755), emptyDir(dir)); err != nil {
 		return err
 	}
+	// All calls share the lists, which apt's own lock would refuse rather than wait for.
+	lock, err := sys.Lock(ctx, state+".lock", func() {})
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
 	aptGet := []string{"apt-get", "-qy", "--no-install-recommends"}
 	for _, option := range []string{
 		"Dir::Etc::SourceList=" + c.Path("rootfs/etc/apt/sources.list"),
