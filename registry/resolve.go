@@ -43,6 +43,8 @@ type node struct {
 	config []byte
 	// platform is the config's word, and claimed the index's.
 	platform, claimed document.Platform
+	// believed means that platform is the index's word after all.
+	believed bool
 	// children matches Manifests, with nil for what was not read.
 	children []*node
 }
@@ -153,7 +155,33 @@ func (r *resolver) load(ctx context.Context, d *document.Document, wanted wishes
 			return err
 		})
 	}
-	return n, group.Wait()
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if slices.Contains(crossBuilt, r.ref.Base()) {
+		n.believeIndex()
+	}
+	return n, nil
+}
+
+// crossBuilt are images that every cluster needs, and whose older releases say amd64 in the config of each architecture:
+// https://github.com/kubernetes/kubernetes/issues/113543 and 99656.
+var crossBuilt = []string{"coredns", "etcd"}
+
+// believeIndex takes the index's word for each entry whose config says amd64, if another image is the one for amd64.
+func (n *node) believeIndex() {
+	var amd64 []digest.Digest
+	for _, entry := range n.Manifests {
+		if document.PlatformOf(entry).Arch == "amd64" {
+			amd64 = append(amd64, entry.Digest)
+		}
+	}
+	for _, child := range n.children {
+		if child != nil && child.mislabelled() && child.platform.OS == child.claimed.OS && child.platform.Arch == "amd64" &&
+			len(amd64) > 0 && !slices.Contains(amd64, child.Digest) {
+			child.platform, child.believed = child.claimed, true
+		}
+	}
 }
 
 func (r *resolver) loadEntry(ctx context.Context, entry ocispec.Descriptor, depth int) (*node, error) {
@@ -200,6 +228,11 @@ func (r *resolver) checkPlatforms(root *node, wanted wishes, out *Resolved) erro
 		out.Notes = append(out.Notes, "it names no platform, and is carried whole as an OCI artifact")
 		return nil
 	}
+	root.walk(func(n *node) {
+		if n.believed && wanted.include(n.platform) {
+			out.Notes = append(out.Notes, fmt.Sprintf("its image for %s says amd64 in its config, a known fault of older releases, which a recent containerd may refuse", n.platform))
+		}
+	})
 	var missing []string
 	for _, wish := range wanted {
 		if !slices.ContainsFunc(root.platforms(), wish.Includes) {

@@ -90,6 +90,26 @@ func TestTheConfigDecidesThePlatform(t *testing.T) {
 	}
 }
 
+func TestOnlyCrossBuiltImagesAreTakenAtTheIndexsWord(t *testing.T) {
+	u := newUpstream(t)
+	for _, u.repo = range []string{"team/app", "coredns/coredns"} {
+		amd := u.image("", "linux/amd64")
+		same, other := amd, u.image("", "linux/amd64", u.blob(ocispec.MediaTypeImageLayerGzip, "a program for arm64"))
+		same.Platform, other.Platform = platform("linux/arm64"), platform("linux/arm64")
+		u.index("same", amd, same)
+		u.index("other", amd, other)
+		refused(t, PullOptions{}, u.ref(":same"), platformMissing, "whose config says linux/amd64", "arm64")
+		if u.repo == "team/app" {
+			refused(t, PullOptions{}, u.ref(":other"), platformMissing, "whose config says linux/amd64", "arm64")
+			continue
+		}
+		image := resolve(t, PullOptions{}, u.ref(":other"), "arm64")
+		equal(t, "platforms", image.Images[0].Platforms, []string{"linux/arm64"})
+		equal(t, "entries", topIndex(image).Manifests, []ocispec.Descriptor{other})
+		equal(t, "the note", strings.Contains(image.Notes[0], "says amd64"), true)
+	}
+}
+
 func TestAttestationsFollowTheirImage(t *testing.T) {
 	u := newUpstream(t)
 	attest := func(subject ocispec.Descriptor) ocispec.Descriptor {
