@@ -105,6 +105,14 @@ func (d *Deployer) chart(ctx context.Context, h *site.Host, w workloads.Workload
 	}, sends...), nil
 }
 
+var remoteSchema = regexp.MustCompile(`(?s)specifications of the schema.*(failing loading|Get) "https?://`)
+
+// lacksSchema reports whether helm failed to fetch a part of a chart's values.schema.json.
+func lacksSchema(err error) bool {
+	failed, ok := errors.AsType[*host.CommandError](err)
+	return ok && remoteSchema.MatchString(failed.Tail)
+}
+
 func (d *Deployer) helm(ctx context.Context, h *site.Host, c *workloads.Chart, archive converge.File) error {
 	retarget, err := workloads.NewRetarget(d.input)
 	if err != nil {
@@ -116,7 +124,8 @@ func (d *Deployer) helm(ctx context.Context, h *site.Host, c *workloads.Chart, a
 		{Path: retargetSettings, Content: site.JSON(retarget)},
 		site.TaskScript(retargetScript, RetargetTask),
 	}, root+retargetScript
-	if helm, _ := d.Selection.File(artifact.Helm, h.Facts.Arch); kubeversion.CompareComponents(helm.Version, "v4.0.0-0") >= 0 {
+	helm, _ := d.Selection.File(artifact.Helm, h.Facts.Arch)
+	if kubeversion.CompareComponents(helm.Version, "v4.0.0-0") >= 0 {
 		files = append(files, converge.File{Path: kubeapi.HelmPlugins + "/kkbundle/plugin.yaml", Content: []byte(retargetPlugin)})
 		renderer = retargetPluginName
 	}
@@ -136,6 +145,14 @@ func (d *Deployer) helm(ctx context.Context, h *site.Host, c *workloads.Chart, a
 			return engine.Lasting(err)
 		}
 		_, err := d.api().Helm(ctx, c.Values, args...)
+		if !lacksSchema(err) {
+			return err
+		}
+		if kubeversion.CompareComponents(helm.Version, "v3.16.0") < 0 {
+			return engine.Lasting(engine.Explain(err, nil, "its values.schema.json refers to a URL: remove that file from the chart, or carry helm v3.16 or later"))
+		}
+		d.Notef("the values of %s are not checked: its schema refers to a URL that cannot be reached", c.Release)
+		_, err = d.api().Helm(ctx, c.Values, append(args, "--skip-schema-validation")...)
 		return err
 	})
 	// helm 4 drops what its post-renderer said, so that is worked out again here.

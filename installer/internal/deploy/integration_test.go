@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 	"kkbundle.dev/kkbundle/manifest"
@@ -228,4 +230,20 @@ func (c cluster) chart(t *testing.T) {
 
 	c.Must(t, nil, "label", "secrets", "--namespace", namespace, "--selector=owner=helm", "--overwrite", "status=pending-install")
 	c.settle(t, withImage("nginx:2"), false, "as the release web")
+
+	gone := httptest.NewServer(nil)
+	gone.Close()
+	file := withImage("nginx:1")
+	nt.WriteBeside(t, file, "charts/web/values.schema.json", `{"required": ["absent"]}`)
+	_, _, err = c.install(t, file, false)
+	nt.Contains(t, fmt.Sprint(err), "absent")
+	nt.WriteBeside(t, file, "charts/web/values.schema.json", `{"properties": {"image": {"$ref": "`+gone.URL+`/image.json"}}}`)
+	_, notes, err := c.install(t, file, false)
+	if kubeversion.CompareComponents(c.helmVersion, "v3.16.0") < 0 {
+		nt.Contains(t, fmt.Sprint(err), "refers to a URL")
+		return
+	}
+	check(t, err)
+	nt.Contains(t, notes, "are not checked")
+	c.want(t, "registry.test/library/nginx:1", "{..containers[0].image}", "--namespace", namespace, "deployment/web")
 }
