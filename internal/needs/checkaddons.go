@@ -8,6 +8,8 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/imageref"
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -35,9 +37,31 @@ func (ck *checker) network() error {
 		if err != nil {
 			return err
 		}
+		if local != "" {
+			ck.sameRelease(images, source)
+		}
 		ck.named(slices.DeleteFunc(images, func(image string) bool { return RoleOf(image) != "" }), source.String())
 	}
 	return nil
+}
+
+// sameRelease checks that the user's YAML is of the minor whose images it is going to get. A newer one may run programs that they lack.
+func (ck *checker) sameRelease(images []string, source Source) {
+	p, version := plugins[ck.d.Network], ck.d.NetworkVersion
+	have, known := kubeversion.ParseComponent(version)
+	for _, name := range images {
+		ref, err := imageref.Parse(name)
+		named, numbered := kubeversion.ParseComponent(ref.Tag)
+		if err != nil || roleOf(ref) != p.main || !known || !numbered || named.Major == have.Major && named.Minor == have.Minor {
+			continue
+		}
+		if url, _ := p.download(version); older(version, ref.Tag) {
+			ck.lacks("the images of "+ck.d.Network+" "+ref.Tag, "%s is of that release, and the bundle's are %s, whose YAML is %s", source, version, url)
+		} else {
+			ck.warn("%s is of %s %s, but gets the bundle's images of %s, whose YAML is %s", source, ck.d.Network, ref.Tag, version, url)
+		}
+		return
+	}
 }
 
 // absentHere reports a local file that the Cluster names and that is not there.

@@ -209,6 +209,19 @@ addons:
 	nt.Contains(t, warnings, "web.yaml differs from the bundle's copy")
 }
 
+func TestLocalNetworkYAMLMustBeOfTheImagesRelease(t *testing.T) {
+	c := nt.Cluster(t, "network: {plugin: calico, manifestPath: c.yaml}")
+	x := nt.Index(t, nt.Manifest(t, release("v1.28.3")+"images: [calico/node:v3.27.4]"), c, needs.Options{})
+	for tag, want := range map[string][2]bool{"v3.27.0": {}, "v3.26.1": {true, false}, "v3.31.7": {false, true}} {
+		nt.WriteBeside(t, c, "c.yaml", "{kind: Pod, spec: {containers: [{image: 'quay.io/calico/node:"+tag+"'}]}}")
+		warnings, missing := check(t, c, x, needs.CheckOptions{})
+		const url = "calico/v3.27.4/manifests/calico.yaml"
+		if got := [2]bool{strings.Contains(warnings, url), strings.Contains(missing, url)}; got != want {
+			t.Errorf("%s: warnings %q, missing %q", tag, warnings, missing)
+		}
+	}
+}
+
 func TestRenderValues(t *testing.T) {
 	if out, err := needs.RenderValues("a", []byte("{{ $labels.x }}"), nil); err != nil || string(out) != "{{ $labels.x }}" {
 		t.Errorf("without values: %s, %v", out, err)
