@@ -76,7 +76,8 @@ func installSteps(ctx context.Context, r *run, o InstallOptions) (steps, error) 
 		s.Step(step{Name: "network"}, lead, inside.Network),
 		s.Step(step{Name: "join-control-plane", Needs: names{"cluster-settings"}, After: names{"network"}, Serial: true}, others, kube.Join),
 		s.Step(step{Name: "join", Needs: names{"cluster-settings"}, After: only(kube.LosesQuorum(), names{"join-control-plane"})}, s.Workers(), kube.Join),
-		s.Step(step{Name: "endpoint"}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer), changed.Node))),
+		// This restarts the lead's kube-vip, the only one that can hold the address while the others join.
+		s.Step(step{Name: "endpoint", After: only(s.Balancer() == site.KubeVIP, joins)}, s.Nodes(), justJoined(site.Sequence(osconfig.Hosts(s), site.Converge(inside.Balancer), changed.Node))),
 		s.Step(step{Name: "labels"}, s.Nodes(), nodes.Observe(s)),
 		s.Step(step{Name: "kubeconfig"}, planes, site.Sequence(kube.Kubeconfigs, site.Converge(kube.RenewalTimer))),
 		s.Step(step{Name: "etcd-backup"}, members, site.Converge(store.BackupTimer)),

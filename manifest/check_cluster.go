@@ -50,6 +50,9 @@ func (l *loader) endpoint(c *Cluster) {
 	})
 	owner := slices.IndexFunc(c.Spec.Hosts, func(h Host) bool { return e.Address != "" && h.InternalIP() == e.Address })
 	controlPlanes := len(c.Spec.RoleGroups[RoleControlPlane])
+	if e.InternalLoadbalancer == "kube-vip" && e.KubeVip.Mode == "BGP" && controlPlanes == 1 {
+		l.Warnf("spec.controlPlaneEndpoint.kubevip.mode", "BGP needs a second control plane as its peer, and the install is refused without one; use ARP")
+	}
 	switch {
 	case e.InternalLoadbalancer == "haproxy" && e.Address != "":
 		l.Errorf(field, "haproxy runs on each node and has no address; empty it, or remove internalLoadbalancer to use an outside balancer")

@@ -2,6 +2,7 @@ package workloads
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -151,6 +152,9 @@ func announcement(c *manifest.Cluster, n VIPNode) ([][2]string, error) {
 		} else {
 			peers = append(peers, ip.String()+":"+bgpAS+"::false")
 		}
+	}
+	if len(peers) == 0 {
+		return nil, errors.New("kube-vip does not start in BGP mode with no other control plane as its peer: set kubevip.mode to ARP")
 	}
 	return [][2]string{
 		{"vip_arp", "false"}, {"vip_interface", "lo"}, {"bgp_enable", "true"}, {"bgp_routerid", routerID.String()},

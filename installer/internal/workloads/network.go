@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"kkbundle.dev/kkbundle/internal/needs"
@@ -34,7 +35,27 @@ func (p *planner) network() error {
 	if err != nil {
 		return err
 	}
+	p.fitMultus(objects)
 	return p.add(Workload{Name: name, Phase: PhaseNetwork, Path: "/etc/kubernetes/network-plugin.yaml"}, objects)
+}
+
+var cniVersion1 = regexp.MustCompile(`"cniVersion":\s*"1\.[\d.]+"`)
+
+// fitMultus has the plugin answer in a version of CNI that a Multus before v4 can read.
+func (p *planner) fitMultus(objects kubeyaml.Objects) {
+	if !p.Cluster.Spec.Network.MultusCNI.Enabled {
+		return
+	}
+	if img, err := p.image(needs.Multus); err != nil || !img.olderThan("v4.0") {
+		return
+	}
+	for _, o := range objects.OfKind("ConfigMap") {
+		for _, key := range []string{"cni_network_config", "cni-conf.json"} {
+			if config := o.Get("data", key); config.Exists() {
+				config.SetText(cniVersion1.ReplaceAllString(config.Text(), `"cniVersion": "0.3.1"`))
+			}
+		}
+	}
 }
 
 // makersObjects reads a plugin's own YAML, and fits it to the cluster's settings, API and images.
@@ -162,6 +183,9 @@ func (p *planner) warnUnused() {
 	if endpoint := spec.ControlPlaneEndpoint; endpoint.KubeVip.Mode == "BGP" {
 		if endpoint.InternalLoadbalancer == "kube-vip" {
 			p.warn("controlPlaneEndpoint.kubevip.mode", "BGP peers the control planes with each other only, as in KubeKey: other hosts need a route to %s", endpoint.Address)
+			if d.Network == needs.NetworkCalico && calicoUsesBGP(p.Cluster, d) {
+				p.warn("controlPlaneEndpoint.kubevip.mode", "BGP calls Calico's port 179 on the other control planes, and may keep resetting its sessions: use ARP, or Calico's vxlanMode")
+			}
 		} else {
 			p.warn("controlPlaneEndpoint.kubevip.mode", "has no effect: internalLoadbalancer is not kube-vip")
 		}

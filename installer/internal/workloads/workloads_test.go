@@ -109,6 +109,14 @@ func TestCalico(t *testing.T) {
 	}
 }
 
+func TestAnOldMultusGetsAnswersThatItCanRead(t *testing.T) {
+	c := nt.Cluster(t, "network: {plugin: calico, multusCNI: {enabled: true}}")
+	for tag, want := range map[string]string{"v3.9.3": "0.3.1", "v4.1.0": "1.0.0"} {
+		all, _ := plan(t, input(t, "v1.34.3", c, "testdata/calico.yaml", "a/multus-cni:"+tag))
+		nt.Contains(t, flat(named(t, all, "calico").YAML), "cniVersion: "+want)
+	}
+}
+
 func TestFlannel(t *testing.T) {
 	c := nt.Cluster(t, "controlPlaneEndpoint: {internalLoadbalancer: haproxy}\nnetwork: {plugin: flannel, "+dualStack+", flannel: {directRouting: true}, calico: {vethMTU: 1400}}")
 	all, warnings := plan(t, input(t, "v1.25.3", c, "testdata/flannel.yaml"))

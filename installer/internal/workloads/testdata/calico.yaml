@@ -4,7 +4,7 @@ kind: ConfigMap
 metadata: {name: calico-config, namespace: kube-system}
 data:
   calico_backend: bird
-  cni_network_config: '{"mtu": __CNI_MTU__, "ipam": {"type": "calico-ipam"}}'
+  cni_network_config: '{"cniVersion": "1.0.0", "mtu": __CNI_MTU__, "ipam": {"type": "calico-ipam"}}'
 ---
 apiVersion: apps/v1
 kind: DaemonSet
