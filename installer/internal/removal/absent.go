@@ -16,7 +16,7 @@ import (
 // Unlisted warns of the nodes and etcd members that the Cluster file does not give a role, but for those that are leaving.
 // They stay as they are, so the site is marked as partial, as it is if the cluster cannot be asked.
 func Unlisted(ctx context.Context, s *site.Site, leaving ...string) (found preflight.Findings) {
-	if !s.Up() {
+	if !s.Up() || s.Lead == nil {
 		s.Partial = slices.ContainsFunc(s.Hosts, (*site.Host).Joined)
 		return nil
 	}

@@ -100,3 +100,11 @@ func TestTheRegistrysOtherHostsMustBeAtHand(t *testing.T) {
 		}
 	}
 }
+
+func TestAClusterWithNoControlPlaneLeftIsNotAsked(t *testing.T) {
+	s := &site.Site{Hosts: []*site.Host{{Facts: &facts.Facts{State: &state.State{Membership: state.Joined}}}}}
+	s.SetUp()
+	if found := Unlisted(t.Context(), s, "cp1"); found != nil || !s.Partial {
+		t.Errorf("got %+v, and partial is %t", found, s.Partial)
+	}
+}
