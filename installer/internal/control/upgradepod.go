@@ -43,7 +43,7 @@ func (c *Cluster) upgradePod(ctx context.Context, pod StaticPod, write func(cont
 		if pod.Name != "etcd" {
 			return nil
 		}
-		return engine.Explain(etcd.AdminOf(c.Site).AwaitHealthy(ctx), nil, "bring every member back, then run the same command again")
+		return etcd.AdminOf(c.Site).AwaitBeforeRestart(ctx)
 	}
 	have, err := converge.Read(ctx, h.Conn, pod.Path())
 	old := have[pod.Path()]

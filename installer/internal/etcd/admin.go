@@ -208,6 +208,11 @@ func (a Admin) AwaitHealthy(ctx context.Context, except ...string) error {
 	})
 }
 
+// AwaitBeforeRestart is AwaitHealthy for a step that is about to restart a member. Its error has the fix.
+func (a Admin) AwaitBeforeRestart(ctx context.Context, except ...string) error {
+	return engine.Explain(a.AwaitHealthy(ctx, except...), nil, "bring every member back, then run the same command again")
+}
+
 // Remove takes a member out, and does nothing if it is out already. A leader first hands over,
 // so that no write waits for an election. Whether the quorum can spare it is for the caller to judge.
 func (a Admin) Remove(ctx context.Context, id uint64) error {

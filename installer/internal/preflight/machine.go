@@ -43,7 +43,7 @@ func (c *checker) arch(h *subject) {
 
 func (c *checker) processor(h *subject) {
 	d := c.Record.Decisions
-	if h.seen.BeforeV2 && (h.newNode() || c.Upgrading() && h.Spec.IsNode()) && workloads.Needs(c.Cluster, d).ProcessorV2 {
+	if h.seen.BeforeV2 && c.getsNewVersions(h) && workloads.Needs(c.Cluster, d).ProcessorV2 {
 		c.report(Error, checkProcessor, h, "give a virtual machine its host's processor model, or build the bundle with Calico v3.30 or older",
 			"its processor lacks the instructions of x86-64-v2, which %s %s needs", d.Network, d.NetworkVersion)
 	}

@@ -59,6 +59,11 @@ func (c *checker) packages(ctx context.Context) {
 	})
 }
 
+// getsNewVersions reports whether a host is a node that is to join or to be upgraded.
+func (c *checker) getsNewVersions(h *subject) bool {
+	return h.newNode() || c.Upgrading() && h.Spec.IsNode()
+}
+
 // hasRuntime reports whether a host keeps a runtime of its own.
 func (c *checker) hasRuntime(h *subject) bool {
 	if runtimes.IsDocker(c.Site) {
@@ -71,7 +76,7 @@ func (c *checker) runtimeVersions(ctx context.Context) {
 	if runtimes.IsDocker(c.Site) {
 		return
 	}
-	c.each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !h.newNode() && (!c.Upgrading() || !h.Spec.IsNode()) }), func(h *subject) {
+	c.each(slices.DeleteFunc(c.where(c.hasRuntime), func(h *subject) bool { return !c.getsNewVersions(h) }), func(h *subject) {
 		// The runtime's step asks again, and reports a failure.
 		if version, err := runtimes.ContainerdVersion(ctx, h.Host, runtimes.Existing(h.Host, "containerd")); err == nil {
 			c.containerdVersion(h, version)

@@ -78,7 +78,7 @@ func (p *hop) withOthersHealthy(member site.Observer) site.Observer {
 			return work, err
 		}
 		return append(engine.Do("check that etcd's other members are healthy", func(ctx context.Context) error {
-			return engine.Explain(etcd.AdminOf(p.Site).AwaitHealthy(ctx, h.Name), nil, "bring every member back, then run the same command again")
+			return etcd.AdminOf(p.Site).AwaitBeforeRestart(ctx, h.Name)
 		}), work...), nil
 	}
 }
