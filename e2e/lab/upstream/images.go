@@ -27,15 +27,23 @@ const (
 	Greeter = "quay.io/lab/greeter:1.0"
 )
 
-// baseLayer holds what the programs in the images need: a C library, iptables for kube-proxy, a shell.
+// baseName is in the name of each part that holds the base layer. Change it when the layer changes.
+const baseName = "base2"
+
+// extractDebian makes root hold the files of Debian packages, named with commas between, and of those that they depend on.
+func extractDebian(ctx context.Context, root, packages string) error {
+	if err := os.RemoveAll(root); err != nil {
+		return err
+	}
+	return run(ctx, filepath.Dir(root), []string{"mmdebstrap", "--variant=extract", "--include=" + packages, "bookworm", root})
+}
+
+// baseLayer holds what the binaries in the images need: a C library, a shell, and kube-proxy's tools.
+// https://github.com/kubernetes/release/blob/master/images/build/distroless-iptables/distroless/Dockerfile
 func (c *Cache) baseLayer(ctx context.Context) error {
-	return c.once(ctx, "base-layer", func(ctx context.Context) error {
+	return c.once(ctx, baseName, func(ctx context.Context) error {
 		root := c.Path("base")
-		if err := os.RemoveAll(root); err != nil {
-			return err
-		}
-		const packages = "libc6,libgcc-s1,iptables,conntrack,busybox,haproxy"
-		if err := run(ctx, c.dir, []string{"mmdebstrap", "--variant=extract", "--include=" + packages, "bookworm", root}); err != nil {
+		if err := extractDebian(ctx, root, "libc6,libgcc-s1,netbase,iptables,nftables,ipset,conntrack,kmod,busybox,haproxy"); err != nil {
 			return err
 		}
 		links := map[string]string{}
@@ -50,19 +58,24 @@ func (c *Cache) baseLayer(ctx context.Context) error {
 				return err
 			}
 		}
-		return run(ctx, c.dir, []string{"tar", "-C", root, "-czf", "base.tar.gz", "."}, []string{"rm", "-r", root})
+		return run(ctx, c.dir,
+			[]string{"tar", "-C", root, "-czf", "base.new", "."},
+			[]string{"mv", "base.new", "base.tar.gz"},
+			[]string{"rm", "-r", root})
 	})
 }
 
-// An image is the base layer, a configuration, and a layer for each of its programs.
+// An image is the base layer, a configuration, and a layer for each of its programs and trees.
 type image struct {
 	reference string
 	config    v1.Config
-	programs  []string
+	programs  []string // files for /usr/local/bin
+	trees     []string // directories whose content goes into /
+	scratch   bool     // leaves the base layer out
 }
 
 func (c *Cache) commonImages(ctx context.Context) error {
-	return c.once(ctx, "images", func(ctx context.Context) error {
+	return c.once(ctx, "images-"+baseName, func(ctx context.Context) error {
 		shell := v1.Config{Cmd: []string{"sh"}}
 		return c.pushImages(ctx, []image{
 			{reference: Busybox, config: shell},
@@ -88,7 +101,7 @@ func (c *Cache) KubernetesImages(ctx context.Context, version string) ([]string,
 // kubernetesImages publishes a version's images. etcd, CoreDNS and pause are the same
 // programs for every version, under the tags that its kubeadm expects.
 func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error {
-	part, withEtcdutl := "images-"+version, version == Kubernetes // Only this version's etcd is restored from its image.
+	part, withEtcdutl := "images-"+baseName+"-"+version, version == Kubernetes // Only this version's etcd is restored from its image.
 	if withEtcdutl {
 		part += "-etcdutl"
 	}
@@ -110,14 +123,30 @@ func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error
 			if program == "etcd" && withEtcdutl {
 				files = append(files, filepath.Join(filepath.Dir(file), "etcdutl"))
 			}
-			images = append(images, image{reference, v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, files})
+			images = append(images, image{reference: reference, config: v1.Config{Entrypoint: []string{"/usr/local/bin/" + program}}, programs: files})
 		}
 		return c.pushImages(ctx, images)
 	}, c.commonImages)
 }
 
-// pushImages stores images under their paths, without their registries' names.
-func (c *Cache) pushImages(ctx context.Context, images []image) error {
+func (c *Cache) pushImages(ctx context.Context, specs []image) error {
+	stage, err := os.MkdirTemp(c.dir, "layers-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(stage)
+
+	images := map[string]v1.Image{}
+	for _, spec := range specs {
+		if images[spec.reference], err = c.assemble(ctx, spec, stage); err != nil {
+			return fmt.Errorf("%s: %w", spec.reference, err)
+		}
+	}
+	return c.push(ctx, images)
+}
+
+// push stores images under their paths, without their registries' names.
+func (c *Cache) push(ctx context.Context, images map[string]v1.Image) error {
 	probe, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -130,31 +159,31 @@ func (c *Cache) pushImages(ctx context.Context, images []image) error {
 	}
 	defer stop()
 
-	stage, err := os.MkdirTemp(c.dir, "layers-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(stage)
-
-	for _, spec := range images {
-		_, repository, _ := strings.Cut(spec.reference, "/")
+	for reference, built := range images {
+		_, repository, _ := strings.Cut(reference, "/")
 		target, err := name.NewTag(address + "/" + repository)
 		if err != nil {
 			return err
 		}
-		built, err := c.assemble(ctx, spec, stage)
-		if err == nil {
-			err = remote.Write(target, built, remote.WithContext(ctx))
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", spec.reference, err)
+		if err := remote.Write(target, built, remote.WithContext(ctx)); err != nil {
+			return fmt.Errorf("%s: %w", reference, err)
 		}
 	}
 	return nil
 }
 
 func (c *Cache) assemble(ctx context.Context, spec image, stage string) (v1.Image, error) {
-	files := []string{c.Path("base.tar.gz")}
+	var files []string
+	if !spec.scratch {
+		files = append(files, c.Path("base.tar.gz"))
+	}
+	for i, tree := range spec.trees {
+		file := filepath.Join(stage, fmt.Sprintf("%s-%d.tar.gz", path.Base(spec.reference), i))
+		if err := run(ctx, tree, []string{"tar", "-c", "--use-compress-program=gzip -1n", "-f", file, "."}); err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
 	for _, source := range spec.programs {
 		dir, program := filepath.Split(source)
 		file := filepath.Join(stage, program+".tar.gz")

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -25,6 +27,8 @@ type Manifest struct {
 	Runtime    Runtime
 	Etcd       string   // Etcd or OldEtcd, for a service
 	Images     []string // besides Busybox
+	// Components are further entries of spec.components, with their versions: {"calico": "v3.31.7"}.
+	Components map[string]string
 }
 
 func (m Manifest) withDefaults() Manifest {
@@ -40,7 +44,11 @@ func (m Manifest) versions() []string { return append([]string{m.Kubernetes}, m.
 // version only, and leaves the images of Kubernetes for kkbundle to add.
 func (m Manifest) YAML() string {
 	m = m.withDefaults()
-	return fmt.Sprintf(`apiVersion: kubekey.kubesphere.io/v1alpha2
+	var components strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(m.Components)) {
+		fmt.Fprintf(&components, "    %s: {version: %s}\n", name, m.Components[name])
+	}
+	return partsComment() + fmt.Sprintf(`apiVersion: kubekey.kubesphere.io/v1alpha2
 kind: Manifest
 metadata:
   name: lab
@@ -58,10 +66,19 @@ spec:
     crictl: {version: v%s}
     etcd: {version: v%s}
     helm: {version: v%s}
-  images:
+%s  images:
     - %s
 `, ISOURL, strings.Join(m.versions(), "}\n    - {type: kubernetes, version: v"), m.Runtime.Type, m.Runtime.Version, Runc, CNI, Crictl, m.Etcd, Helm,
-		strings.Join(append([]string{Busybox}, m.Images...), "\n    - "))
+		&components, strings.Join(append([]string{Busybox}, m.Images...), "\n    - "))
+}
+
+// partsComment makes a Manifest differ when the Parts do, so that no bundle of earlier ones is taken for its own.
+func partsComment() string {
+	parts := GivenParts()
+	if parts == "" {
+		return ""
+	}
+	return "# With the parts " + fingerprint(parts.File("images"), parts.File("www")) + ".\n"
 }
 
 // Prepare makes whatever a build of the Manifest will ask for and the cache lacks.
@@ -90,5 +107,10 @@ func (c *Cache) Prepare(ctx context.Context, m Manifest) error {
 			return err
 		}
 	}
-	return inOrder(ctx, c.iso, c.charts)
+	for _, reference := range m.Images {
+		if err := c.listedImage(ctx, reference); err != nil {
+			return err
+		}
+	}
+	return inOrder(ctx, c.iso, c.charts, c.partsImages)
 }

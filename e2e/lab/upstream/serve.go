@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -22,10 +23,12 @@ const (
 // Mirrors returns the flags that point `kkbundle build` at Serve.
 func Mirrors() []string {
 	var flags []string
-	for _, site := range []string{"dl.k8s.io", "github.com", "get.helm.sh", "download.docker.com", "example.com", "charts.example.com"} {
+	for _, site := range []string{
+		"dl.k8s.io", "github.com", "raw.githubusercontent.com", "docs.tigera.io", "get.helm.sh", "download.docker.com", "example.com", "charts.example.com",
+	} {
 		flags = append(flags, "--mirror", "https://"+site+"=http://"+WebAddress+"/"+site)
 	}
-	for _, registry := range []string{"docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io"} {
+	for _, registry := range []string{"docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io"} {
 		flags = append(flags, "--mirror", registry+"="+RegistryAddress)
 	}
 	return flags
@@ -47,13 +50,25 @@ func (c *Cache) Serve(ctx context.Context, namespace string) (stop func(), err e
 		listener.Close()
 		return nil, err
 	}
-	web := &http.Server{Handler: http.FileServer(http.Dir(c.Path("www"))), ReadHeaderTimeout: time.Minute}
+	web := &http.Server{Handler: http.FileServer(downloads{c}), ReadHeaderTimeout: time.Minute}
 	go func() { _ = web.Serve(listener) }() // it returns only once it is closed
 	return func() {
 		web.Close()
 		listener.Close()
 		stopRegistry()
 	}, nil
+}
+
+// downloads are those of GivenParts, and behind them the cache's.
+type downloads struct{ cache *Cache }
+
+func (d downloads) Open(name string) (http.File, error) {
+	if parts := GivenParts(); parts != "" {
+		if file, err := http.Dir(parts.File("www")).Open(name); !errors.Is(err, os.ErrNotExist) {
+			return file, err
+		}
+	}
+	return http.Dir(d.cache.Path("www")).Open(name)
 }
 
 const registryConfig = `version: 0.1
