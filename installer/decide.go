@@ -75,6 +75,9 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	} else if err == nil && recorded == nil {
 		s.Record.Decisions = decisions // They choose the packages, but bind no later install.
 	}
+	if scope == preflight.WholeCluster || r.name == initRegistry {
+		noteUntested(s, scope == preflight.WholeCluster)
+	}
 	s.Select()
 	if err := s.Registry.Destination.Check(r.Bundle.Index()); err != nil && scope != preflight.PackagesOnly {
 		r.refuse(preflight.CheckBundle, err, "")

@@ -1,0 +1,52 @@
+package installer
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func TestUntestedFeaturesAreNamed(t *testing.T) {
+	const (
+		kubeVIP    = "controlPlaneEndpoint: {internalLoadbalancer: kube-vip, address: 192.0.2.9, kubevip: {mode: MODE}}"
+		kubeSphere = "apiVersion: installer.kubesphere.io/v1alpha1\nkind: ClusterConfiguration\nmetadata: {name: ks-installer, labels: {version: v3.4.1}}\nspec: {}\n"
+	)
+	for name, c := range map[string]struct {
+		spec         string
+		more         []string
+		decisions    needs.Decisions
+		registry     site.RegistryKind
+		registryOnly bool
+		want         []string
+	}{
+		"Calico and ARP":   {spec: strings.Replace(kubeVIP, "MODE", "ARP", 1), decisions: needs.Decisions{Network: needs.NetworkCalico}},
+		"BGP":              {spec: strings.Replace(kubeVIP, "MODE", "BGP", 1), want: []string{"kube-vip's BGP mode"}},
+		"BGP, no kube-vip": {spec: "controlPlaneEndpoint: {internalLoadbalancer: haproxy, kubevip: {mode: BGP}}"},
+		"Cilium":           {decisions: needs.Decisions{Network: needs.NetworkCilium}, want: []string{"Cilium"}},
+		"KubeKey's Cilium": {decisions: needs.Decisions{Network: needs.NetworkCilium, Adopted: true}},
+		"GPUs": {
+			spec: "kubernetes: {nvidiaRuntime: true, nodeFeatureDiscovery: {enabled: true}}",
+			want: []string{"Node Feature Discovery", "the NVIDIA runtime"},
+		},
+		"KubeSphere":         {more: []string{kubeSphere}, decisions: needs.Decisions{LocalStorage: true}, want: []string{"OpenEBS local storage", "KubeSphere"}},
+		"the registry alone": {spec: "kubernetes: {nvidiaRuntime: true}", registry: site.Harbor, registryOnly: true, want: []string{"Harbor"}},
+	} {
+		cluster := nt.Cluster(t, c.spec, c.more...)
+		s := &site.Site{Cluster: cluster, Spec: &cluster.Spec}
+		s.Record.Decisions = c.decisions
+		s.Registry.Kind = c.registry
+		noteUntested(s, !c.registryOnly)
+		var named []string
+		for _, note := range s.Notes() {
+			feature, _, _ := strings.Cut(note, " is untested")
+			named = append(named, feature)
+		}
+		if !slices.Equal(named, c.want) {
+			t.Errorf("%s: got %q, want %q", name, named, c.want)
+		}
+	}
+}
