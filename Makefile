@@ -5,7 +5,11 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 COMMIT ?= $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
-LINK = -s -w -X kkbundle.dev/kkbundle/internal/buildinfo.commit=$(COMMIT)
+# A binary accepts as its agent only one with the same BUILD_ID. Where no commit names the source, a checksum does.
+SOURCE_SUM = $(shell find go.mod go.sum artifact cmd installer internal manifest registry repo schemas -type f | LC_ALL=C sort | tr '\n' '\0' | xargs -0 cat | cksum | awk '{print $$1}')
+BUILD_ID = $(or $(filter-out %-dirty,$(COMMIT)),source-$(SOURCE_SUM))
+BUILDINFO = kkbundle.dev/kkbundle/internal/buildinfo
+LINK = -s -w -X $(BUILDINFO).commit=$(COMMIT) -X $(BUILDINFO).mark=[kkbundle-build=$(BUILD_ID)]
 BUILD = go build -ldflags '$(LINK)'
 # lint runs go vet. The other set of its checks that go test runs would analyse every dependency once more.
 TEST = go test -vet=off

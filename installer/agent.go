@@ -110,6 +110,7 @@ func newAgents(bundle *artifact.Bundle) *agents {
 }
 
 // For returns this program or its sibling if one suits, else the bundle's installer if it is of this release.
+// The handshake refuses that one if it is another build.
 func (a *agents) For(arch string) (host.Agent, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

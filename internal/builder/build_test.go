@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/md5"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -275,7 +276,12 @@ func TestInstallers(t *testing.T) {
 
 	s.write("kkbundle-linux-arm64", string(program[:len(program)-2])+"9\x00")
 	s.fail("kkbundle arm64 no installer", "it is not kkbundle")
-	must(0, os.Remove(s.path("kkbundle-linux-arm64")))(t)
+	stale := s.write("kkbundle-linux-arm64", strings.Replace(string(program), "-build=", "-build=other", 1))
+	s.fail("kkbundle arm64 no installer", "another build")
+	s.Installers = []string{stale}
+	contains(t, notes(s.build(), artifact.NoteWarning), "another build")
+	s.Installers = nil
+	must(0, errors.Join(os.Remove(stale), os.Remove(s.Output)))(t)
 	s.fail("there is no kkbundle-linux-arm64 beside this program", "--installer")
 	s.Installers = []string{s.write("script", "#!/bin/sh\n")}
 	s.fail("bad installer", "not a Linux program")

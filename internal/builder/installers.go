@@ -21,6 +21,9 @@ func (b *builder) resolveInstallers(ctx context.Context) {
 			b.fail("--installer "+path, &problem{kind: "bad installer", detail: err.Error(), fix: "use a kkbundle-linux-ARCH of release " + buildinfo.Version})
 			continue
 		}
+		if !program.SameBuild {
+			b.note(artifact.NoteWarning, "kkbundle "+program.Arch, "the installer is another build than the kkbundle that made the bundle; an installer works only with those of its own build")
+		}
 		given[program.Arch] = program
 	}
 	for _, arch := range b.nodeArches() {
@@ -38,7 +41,7 @@ func (b *builder) resolveInstallers(ctx context.Context) {
 			chosen = append(chosen, program)
 		case len(b.Manifest.Spec.KubernetesDistributions) > 0:
 			b.fail("kkbundle "+arch, &problem{kind: "no installer", detail: err.Error(),
-				fix: "put kkbundle-linux-ARCH of this release beside kkbundle (make builds both), or give --installer FILE"})
+				fix: "put kkbundle-linux-ARCH of this build beside kkbundle (make builds both), or give --installer FILE"})
 		default:
 			b.note(artifact.NoteWarning, "kkbundle "+arch, "no installer is embedded for this architecture; carry kkbundle separately")
 		}

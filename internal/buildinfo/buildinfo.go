@@ -1,4 +1,4 @@
-// Package buildinfo says which release of kkbundle is running.
+// Package buildinfo says which release and build of kkbundle is running.
 package buildinfo
 
 import (
@@ -16,6 +16,8 @@ var commit string
 // commitLength is how much of a commit's hash is shown. Go's pseudo-versions hold as much.
 const commitLength = 12
 
+const unknown, dirty = "unknown", "-dirty"
+
 // Commit returns the source revision, followed by -dirty if files had been changed.
 func Commit() string {
 	if commit != "" {
@@ -30,13 +32,13 @@ var pseudoVersion = regexp.MustCompile(`\d{14}-([0-9a-f]{12})$`)
 // recordedCommit reads what the go command notes of a checkout or, for `go install MODULE@VERSION`, of the module.
 func recordedCommit(info *debug.BuildInfo) string {
 	if info == nil {
-		return "unknown"
+		return unknown
 	}
 	for _, s := range info.Settings {
 		if s.Key == "vcs.revision" {
 			revision := s.Value[:min(len(s.Value), commitLength)]
 			if slices.Contains(info.Settings, debug.BuildSetting{Key: "vcs.modified", Value: "true"}) {
-				revision += "-dirty"
+				revision += dirty
 			}
 			return revision
 		}
@@ -47,5 +49,5 @@ func recordedCommit(info *debug.BuildInfo) string {
 	if info.Main.Sum != "" { // A tag names the commit.
 		return info.Main.Version
 	}
-	return "unknown"
+	return unknown
 }

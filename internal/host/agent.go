@@ -29,7 +29,8 @@ const (
 	stopGrace = 10 * time.Second
 )
 
-func release() string { return fmt.Sprintf("%s (protocol %d)", buildinfo.Version, protocol) }
+// identity is what an agent must share with the operator's binary: the frames, the calls and their types may all differ between builds.
+func identity() string { return fmt.Sprintf("%s (build %s)", buildinfo.Version, buildinfo.Build()) }
 
 // Serve is the agent. It answers one connection on stdin and stdout, and returns
 // when that ends or ctx does. It takes over the process's umask, SIGHUP and
@@ -48,7 +49,7 @@ func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer, procs ...Proc
 	signal.Notify(brokenPipes, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipes)
 
-	if _, err := fmt.Fprintln(stdout, greetingPrefix+release()); err != nil {
+	if _, err := fmt.Fprintln(stdout, greetingPrefix+identity()); err != nil {
 		return err
 	}
 	l := newLink(join(stdin, stdout, func() {}), agentSide, silenceLimit)
@@ -153,7 +154,7 @@ func (a *agent) invoke(ctx context.Context, req request, stream io.Reader) (res 
 	}()
 	proc, ok := a.procs[req.Proc]
 	if !ok {
-		return result{Error: encodeError(fmt.Errorf("the agent has no procedure %q: it is another build of kkbundle; run the one that the bundle holds", req.Proc))}
+		return result{Error: encodeError(fmt.Errorf("the agent has no procedure %q", req.Proc))}
 	}
 	var body io.Reader = strings.NewReader("")
 	if req.HasBody {

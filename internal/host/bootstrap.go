@@ -182,8 +182,9 @@ func (b *bootstrap) launch() error {
 	if m = b.next(); m.word != markAgent {
 		return b.notStarted(m)
 	}
-	if m.rest != release() {
-		return failure(AgentNotStarted, "run the kkbundle that the bundle holds", "the agent is kkbundle %s, and this is %s", m.rest, release())
+	if m.rest != identity() {
+		return failure(AgentNotStarted, "put kkbundle-linux-"+arch+" of this build beside this binary, as each download has it, or run the kkbundle that the bundle holds",
+			"the agent is kkbundle %s, and this is %s", m.rest, identity())
 	}
 	b.shell.said.reset()
 	b.agentSHA256 = agent.SHA256

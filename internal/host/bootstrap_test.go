@@ -13,6 +13,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/fault"
 )
 
@@ -98,6 +99,15 @@ func TestAgentFailures(t *testing.T) {
 		left, _ := os.ReadDir(place)
 		return len(left) == 0
 	})
+}
+
+// The same release with one byte more stands for a binary that was built from other source.
+func TestAgentOfAnotherBuildIsRefused(t *testing.T) {
+	f := newFixture(t)
+	binary, err := os.ReadFile("/proc/self/exe")
+	must(t, err)
+	f.options.Agent = agentOf(append(binary, 0))
+	f.fails(t, AgentNotStarted, "the agent is kkbundle "+buildinfo.Version+" (build ")
 }
 
 func TestAccountThatCannotRunCommands(t *testing.T) {

@@ -33,7 +33,7 @@ type Target struct {
 	Timeout time.Duration
 }
 
-// An Agent is a static Linux build of this release of kkbundle.
+// An Agent is a static Linux binary of this build of kkbundle.
 type Agent = Content
 
 // Options are what the connections of one run share. Use the same *Options for

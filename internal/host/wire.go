@@ -8,9 +8,6 @@ import (
 	"io"
 )
 
-// protocol changes whenever the frames below do.
-const protocol = 2
-
 // A stream carries frames: a kind, a 32-bit length and a payload. The operator
 // sends a request and perhaps a body; the agent sends log entries and notes,
 // then one result. After the result of a dial, the stream is raw TCP data.

@@ -4,6 +4,7 @@ package selfexe
 import (
 	"bytes"
 	"crypto/sha256"
+	gobuildinfo "debug/buildinfo"
 	"debug/elf"
 	"encoding/hex"
 	"errors"
@@ -28,9 +29,11 @@ type Program struct {
 	Path, Arch string
 	Size       int64
 	SHA256     string
+	// SameBuild means that it is of the running binary's buildinfo.Build, and so can be its agent.
+	SameBuild bool
 }
 
-// Find returns the running executable if it suits the architecture, else the kkbundle-linux-ARCH beside it.
+// Find returns the running executable if it suits the architecture, else the kkbundle-linux-ARCH beside it, which must be the same build.
 func Find(executable, arch string) (Program, error) {
 	beside := "kkbundle-linux-" + arch
 	failure := fmt.Errorf("there is no %s beside this program", beside)
@@ -42,6 +45,9 @@ func Find(executable, arch string) (Program, error) {
 	}
 	for _, path := range []string{executable, filepath.Join(filepath.Dir(executable), beside)} {
 		program, err := Inspect(path, arch)
+		if err == nil && !program.SameBuild {
+			err = fmt.Errorf("it is another build than this one (%s); make builds a set that matches", buildinfo.Build())
+		}
 		if err == nil {
 			return program, nil
 		}
@@ -72,15 +78,20 @@ func Inspect(path, wantArch string) (Program, error) {
 	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		return Program{}, errors.New("it is linked dynamically, and may not start on the hosts; build it with CGO_ENABLED=0")
 	}
-	mark, sum := &finder{needle: []byte(ReleaseMark)}, sha256.New()
-	size, err := io.Copy(io.MultiWriter(mark, sum), f)
+	release := &finder{needle: []byte(ReleaseMark)}
+	build := &finder{needle: []byte(buildinfo.Mark(buildinfo.Build()))}
+	hash := sha256.New()
+	size, err := io.Copy(io.MultiWriter(release, build, hash), f)
 	if err != nil {
 		return Program{}, err
 	}
-	if !mark.found {
+	if !release.found {
 		return Program{}, errors.New("it is not kkbundle " + buildinfo.Version)
 	}
-	return Program{Path: path, Arch: arch, Size: size, SHA256: hex.EncodeToString(sum.Sum(nil))}, nil
+	sum := hash.Sum(nil)
+	notes, _ := gobuildinfo.Read(f) // A binary without them can still have the mark or the hash.
+	same := build.found || buildinfo.RecordedBuild(notes) == buildinfo.Build() || buildinfo.FileBuild(sum) == buildinfo.Build()
+	return Program{Path: path, Arch: arch, Size: size, SHA256: hex.EncodeToString(sum), SameBuild: same}, nil
 }
 
 // finder notices a needle in what is written to it, also across writes.

@@ -21,6 +21,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/bundletest"
 	"kkbundle.dev/kkbundle/internal/fetch"
 	"kkbundle.dev/kkbundle/internal/imageref"
@@ -226,7 +227,7 @@ func Installer(t testing.TB, dir, arch string) string {
 	path := filepath.Join(dir, "kkbundle-linux-"+arch)
 	data, err := binary.Append(nil, binary.LittleEndian, header)
 	if err == nil {
-		err = os.WriteFile(path, append(data, selfexe.ReleaseMark...), 0o600)
+		err = os.WriteFile(path, append(data, buildinfo.Mark(buildinfo.Build())+selfexe.ReleaseMark...), 0o600)
 	}
 	if err != nil {
 		t.Fatal(err)
