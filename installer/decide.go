@@ -12,6 +12,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
 	"kkbundle.dev/kkbundle/installer/internal/removal"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/needs"
 	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
@@ -103,34 +104,52 @@ func (r *run) settle(decisions needs.Decisions, o InstallOptions) {
 	}
 	record.Decisions, record.Hardened = decisions, record.Hardened || o.Hardened
 	r.keepFixed()
-	address := s.Registry.Destination.Registry
 	if record.Settled {
-		for _, fixed := range []struct{ what, was, is, why string }{
-			{"the registry", record.Registry, address, "pods name their images by it"},
-			{"the control plane's endpoint", record.Endpoint, s.Endpoint(), "every kubeconfig has it"},
-			{"the data's place", record.Storage, storage(s), "the service would start without its data or its peers"},
-		} {
-			if fixed.was != fixed.is {
-				r.refuse(preflight.CheckDecisions, fmt.Errorf("%s is %s and cannot become %s under a running cluster: %s", fixed.what, fixed.was, fixed.is, fixed.why),
-					"put the old value back, or delete the cluster first")
-			}
+		for _, c := range forbiddenChanges(s) {
+			r.refuse(preflight.CheckDecisions, fmt.Errorf("%s is %v and cannot become %v under a running cluster: %s", c.what, c.was, c.is, c.why),
+				"put the old value back, or delete the cluster first")
 		}
 		return
 	}
-	record.Settled, record.Registry, record.Endpoint, record.Storage = true, address, s.Endpoint(), storage(s)
+	record.Settled = true
+	record.Registry = s.Registry.Destination.Registry
+	record.Endpoint = s.Endpoint()
+	record.Storage = storage(s)
 	record.EtcdFounders = append([]string(nil), site.Names(s.EtcdHosts())...) // nil if none, as it is read back
 }
 
-// storage describes the settings whose change would leave a service without its data, or without its peers.
-func storage(s *site.Site) string {
-	text := "containerd in " + s.Spec.Registry.ContainerdDataDir
+// A forbiddenChange is a value in the cluster's state that the Cluster file now contradicts.
+type forbiddenChange struct {
+	what    string
+	was, is any
+	why     string
+}
+
+func forbiddenChanges(s *site.Site) []forbiddenChange {
+	was := s.Record.Storage
+	is := storage(s)
+	return slices.DeleteFunc([]forbiddenChange{
+		{"the registry", s.Record.Registry, s.Registry.Destination.Registry, "pods name their images by it"},
+		{"the control plane's endpoint", s.Record.Endpoint, s.Endpoint(), "every kubeconfig has it"},
+		{"the container runtime's data directory", was.RuntimeDir, is.RuntimeDir, "it would start without its images and containers"},
+		{"etcd.dataDir", was.EtcdDir, is.EtcdDir, "etcd would start without its data"},
+		{"etcd.port", was.EtcdPort, is.EtcdPort, "the API servers would lose etcd"},
+		{"etcd.peerPort", was.EtcdPeerPort, is.EtcdPeerPort, "etcd's members would lose each other"},
+	}, func(c forbiddenChange) bool { return c.was == c.is })
+}
+
+// storage returns what the Cluster file asks for.
+func storage(s *site.Site) state.Storage {
+	asked := state.Storage{RuntimeDir: s.Spec.Registry.ContainerdDataDir}
 	if s.Record.Decisions.Runtime == needs.RuntimeDocker {
-		text = "Docker in " + s.Spec.Registry.DockerDataDir
+		asked.RuntimeDir = s.Spec.Registry.DockerDataDir
 	}
-	if e := s.Spec.Etcd; s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
-		text += fmt.Sprintf(", etcd in %s on ports %d and %d", e.DataDir, e.Port, e.PeerPort)
+	if s.Record.Decisions.EtcdType == needs.EtcdKubeKey {
+		asked.EtcdDir = s.Spec.Etcd.DataDir
+		asked.EtcdPort = s.Spec.Etcd.Port
+		asked.EtcdPeerPort = s.Spec.Etcd.PeerPort
 	}
-	return text
+	return asked
 }
 
 // chooseLead picks the control plane to drive the cluster from: the first whose API

@@ -28,7 +28,7 @@ func (r *run) recognise(ctx context.Context) error {
 	if s.Record.KubeKey == nil {
 		return r.interrupted(ctx)
 	}
-	if s.Record.Storage == "" {
+	if s.Record.Storage.RuntimeDir == "" {
 		s.Record.Storage = storage(s)
 	}
 	if sighting != nil {

@@ -14,7 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
 )
 
-// Values are settings by the names that a plan shows. A flag's is its text, and a field's is JSON.
+// Values are settings by key. A flag's is its text, and a field's is JSON.
 type Values map[string]string
 
 // Same reports whether both have a setting with one value, or both lack it.
@@ -97,15 +97,15 @@ func Describe(key string, from, to Values) string {
 	value, has := to[key]
 	switch {
 	case !has:
-		return "remove " + key
+		return "remove " + Label(key)
 	case key == probesKey:
-		return "adjust " + key
+		return "adjust " + Label(key)
 	case !had && (value == "" || strings.Contains(key, volumeKey)):
-		return "add " + key
+		return "add " + Label(key)
 	case !had:
-		return fmt.Sprintf("set %s to %s", key, brief(value))
+		return fmt.Sprintf("set %s to %s", Label(key), brief(value))
 	}
-	return fmt.Sprintf("change %s from %s to %s", key, brief(old), brief(value))
+	return fmt.Sprintf("change %s from %s to %s", Label(key), brief(old), brief(value))
 }
 
 func brief(value string) string {

@@ -12,16 +12,11 @@ import (
 // APIServer is the name of the API server's pod.
 const APIServer = "kube-apiserver"
 
-// SANKey begins the key of each name that the API servers' certificates have besides kubeadm's own.
-const SANKey = "the certificate's name "
-
 // sections has, by pod, its part of a ClusterConfiguration.
 var sections = map[string]string{APIServer: "apiServer", "kube-controller-manager": "controllerManager", "kube-scheduler": "scheduler"}
 
 // etcdFlags has, by field of etcd.external, the API server's flag.
 var etcdFlags = map[string]string{"endpoints": etcdServers, "caFile": "--etcd-cafile", "certFile": "--etcd-certfile", "keyFile": "--etcd-keyfile"}
-
-const etcdKey = "etcd's "
 
 // Cluster is kubeadm's ClusterConfiguration, in any of its formats: the pods' flags and volumes, the SANs and the way to etcd.
 func Cluster(object kubeyaml.Node) Document { return cluster{object} }

@@ -6,8 +6,6 @@ import (
 )
 
 const (
-	// GateKey and a name make the key of one feature gate.
-	GateKey   = "the feature gate "
 	gatesFlag = "--feature-gates"
 	// etcdServers is the API server's flag for etcd's endpoints.
 	etcdServers = "--etcd-servers"

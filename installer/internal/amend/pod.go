@@ -7,11 +7,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/needs/kubeyaml"
 )
 
-const (
-	volumeKey = "the volume "
-	probesKey = "the probes"
-)
-
 var probeFields = []string{"livenessProbe", "readinessProbe", "startupProbe", "ports"}
 
 // consequences names, for a flag, what else kubeadm derives from it.

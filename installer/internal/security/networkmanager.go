@@ -18,7 +18,8 @@ const (
 	networkManagerUnit = "NetworkManager.service"
 	// The name sorts late, so that its += follows the files that set the list.
 	networkManagerFile = "/etc/NetworkManager/conf.d/zz-kkbundle.conf"
-	reloadSubject      = "NetworkManager's list of unmanaged links"
+	// reloadedKey holds the hash of that file as it was at the last reload.
+	reloadedKey = "networkmanager/reloaded"
 )
 
 // clusterLinks returns patterns for the links that the cluster makes.
@@ -50,14 +51,14 @@ func networkManager(s *site.Site) site.Observer {
 		work, err := converge.Observe(ctx, h.Conn, converge.Set{Part: state.PartNetwork, Files: []converge.File{
 			{Path: networkManagerFile, Content: content, Why: "leave " + strings.Join(links, ", ") + " alone"},
 		}})
-		if hash := converge.Hash(content); len(work) > 0 || h.Facts.State.Done[reloadSubject] != hash {
+		if hash := converge.Hash(content); len(work) > 0 || h.Facts.State.Done[reloadedKey] != hash {
 			work.Add("reload "+networkManagerUnit, func(ctx context.Context) error {
 				if err := systemd.Control(ctx, h.Conn.Run, "reload", networkManagerUnit); err != nil {
 					return err
 				}
 				// Deleting takes the file away before it runs this.
-				undo := map[string][]string{reloadSubject: {"systemctl", "reload", networkManagerUnit}}
-				return state.Record(ctx, h.Conn, state.Entry{Undo: undo, Done: map[string]string{reloadSubject: hash}})
+				undo := map[string][]string{"NetworkManager's list of unmanaged links": {"systemctl", "reload", networkManagerUnit}}
+				return state.Record(ctx, h.Conn, state.Entry{Undo: undo, Done: map[string]string{reloadedKey: hash}})
 			})
 		}
 		return work, err

@@ -11,8 +11,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 )
 
-const ufwSubject = "the ufw rule "
-
 // ufwAction matches what two rules may differ in for ufw to replace one by the other.
 var ufwAction = regexp.MustCompile(`\b(allow|limit|deny|reject)( log(-all)?)?`)
 
@@ -58,12 +56,14 @@ func ufw(ctx context.Context, m machine, a access) (work engine.Work, _ error) {
 		}
 		words := strings.Fields(rule)
 		undo := slices.Insert(slices.Clone(words), slices.Index(words, "allow"), "delete")
-		work.Add("ufw "+rule, m.change(map[string][]string{ufwSubject + rule: append([]string{"ufw"}, undo...)},
+		work.Add("ufw "+rule, m.change(map[string][]string{"the ufw rule " + rule: append([]string{"ufw"}, undo...)},
 			slices.Concat([]string{"ufw"}, words, []string{"comment", "kkbundle"})))
 	}
 	for _, subject := range slices.Sorted(maps.Keys(m.undo)) {
-		if rule, ours := strings.CutPrefix(subject, ufwSubject); ours && a.whole && have[rule] != "" && !slices.Contains(rules, rule) {
-			work.Add(strings.Join(m.undo[subject], " "), m.change(nil, m.undo[subject]))
+		deletion := strings.Join(m.undo[subject], " ")
+		rule, ours := strings.CutPrefix(strings.Replace(deletion, " delete ", " ", 1), "ufw ")
+		if ours && a.whole && have[rule] != "" && !slices.Contains(rules, rule) {
+			work.Add(deletion, m.change(nil, m.undo[subject]))
 		}
 	}
 	return work, nil

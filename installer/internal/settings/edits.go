@@ -50,7 +50,7 @@ func Edits(ctx context.Context, s *site.Site, h *site.Host) (edits []string, _ e
 		}
 		maps.Copy(known, onHost(h, h.Facts.State, name).Applied)
 		for _, flag := range foreignFlags(amend.Pod(objects[0]).Values(), spelt, known, s.Record.KubeKey != nil) {
-			edits = append(edits, name+" "+flag)
+			edits = append(edits, name+" "+amend.Label(flag))
 		}
 	}
 	return edits, nil

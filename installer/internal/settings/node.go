@@ -71,7 +71,7 @@ func (s *Settings) podPart(h *site.Host, name string, guard *health.Guard) (part
 		if err != nil {
 			return p, fmt.Errorf("etcd.external: %w", err)
 		}
-		p.reads = amend.Values{"the hash of etcd's CA": converge.Hash(content)[:12]}
+		p.reads = amend.Values{amend.EtcdCAKey: converge.Hash(content)[:12]}
 	}
 	return p, nil
 }
@@ -87,7 +87,7 @@ func (s *Settings) kubeletPart(ctx context.Context, h *site.Host, recorded *stat
 		}
 	}
 	return part{
-		name: "the kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: control.KubeletConfig, open: amend.Fields,
+		name: "kubelet", verb: "restart the kubelet", wish: s.wishes.Kubelet, path: control.KubeletConfig, open: amend.Fields,
 		whole: whole, load: loadFrom(h, append(slices.Collect(maps.Keys(whole)), control.KubeletConfig)...), spell: s.spellKubelet,
 		put: func(ctx context.Context, f files, how attempt) error {
 			if err := guard.Note(ctx); err != nil {

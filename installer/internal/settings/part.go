@@ -17,6 +17,7 @@ import (
 
 // A part is a program or a ConfigMap, with one document that holds its settings.
 type part struct {
+	// name is that of the binary or the ConfigMap. Its state is stored under it.
 	name string
 	// verb says in the plan what a change does to it.
 	verb string

@@ -29,7 +29,7 @@ func (s *Settings) proxyPart() part {
 	wish := amend.Wish{Values: s.wishes.Proxy.Values.With(nil, nil)}
 	wish.Values[connection] = amend.Underlay(wish.Values[connection], "kubeconfig", "/var/lib/kube-proxy/kubeconfig.conf")
 	p := s.mapPart(proxy, proxyConfig, wish, amend.Fields)
-	p.verb, p.reads = "restart kube-proxy on each node in turn", amend.Values{"the API's address": s.workersAddress()}
+	p.verb, p.reads = "restart kube-proxy on each node in turn", amend.Values{amend.APIAddressKey: s.workersAddress()}
 	// kubeadm cannot be asked for its spelling of this file, so only a change in the Cluster file counts, once there is a record.
 	p.assume = func(live amend.Values) amend.Values {
 		unmet := slices.DeleteFunc(slices.Clone(s.wishes.Proxy.Given), func(key string) bool { return amend.Covers(live[key], wish.Values[key]) })

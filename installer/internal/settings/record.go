@@ -43,6 +43,8 @@ func openBook(text string, write func(context.Context, string) error) book {
 	if json.Unmarshal([]byte(text), &b.record) != nil {
 		b.record = record{}
 	}
+	b.Applied = b.Applied.Migrated()
+	b.Read = b.Read.Migrated()
 	return b
 }
 

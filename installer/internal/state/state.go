@@ -10,7 +10,7 @@ import (
 )
 
 // Version is the format that this release writes, and the newest that it reads.
-const Version = 1
+const Version = 2
 
 // State is the content of state.json.
 type State struct {
@@ -25,9 +25,10 @@ type State struct {
 	Dirs     map[string]Dir     `json:"dirs,omitempty"`
 	Archives map[string]Archive `json:"archives,omitempty"`
 	Units    map[string]Unit    `json:"units,omitempty"`
-	// Undo holds, by subject, the command that reverses a change that is not a file.
+	// Undo holds, by subject, the command that reverses a change that is not a file. Subjects are shown, and never parsed.
 	Undo map[string][]string `json:"undo,omitempty"`
 	// Done holds what has happened and cannot be observed later, such as that an etcd member has had a vote.
+	// Its keys are identifiers, which no message shows.
 	Done map[string]string `json:"done,omitempty"`
 }
 
@@ -51,8 +52,7 @@ type Cluster struct {
 	Unfinished *needs.Decisions `json:"unfinished,omitempty"`
 	Registry   string           `json:"registry,omitempty"`
 	Endpoint   string           `json:"endpoint,omitempty"`
-	// Storage describes where etcd and the runtime keep their data, and etcd's ports.
-	Storage string `json:"storage,omitempty"`
+	Storage    Storage          `json:"dataStorage,omitzero"`
 	// Fixed has, by field of the Cluster file, the other settings that cannot change once a node has joined.
 	Fixed map[string]string `json:"fixed,omitempty"`
 	// Hardened narrows what the control plane and the kubelets expose.
@@ -63,6 +63,15 @@ type Cluster struct {
 	Revision int `json:"revision,omitempty"`
 	// KubeKey is set if KubeKey installed the cluster.
 	KubeKey *KubeKey `json:"kubeKey,omitempty"`
+}
+
+// Storage has the settings whose change would leave a service without its data, or without its peers.
+type Storage struct {
+	RuntimeDir string `json:"runtimeDir"`
+	// The rest is set only where etcd runs as kkbundle's own service.
+	EtcdDir      string `json:"etcdDir,omitempty"`
+	EtcdPort     int    `json:"etcdPort,omitempty"`
+	EtcdPeerPort int    `json:"etcdPeerPort,omitempty"`
 }
 
 // KubeKey is what was found when a cluster was adopted.

@@ -38,7 +38,8 @@ func New() *State {
 // presumed is the content that this agent takes for the state of a host that has none.
 var presumed atomic.Pointer[[]byte]
 
-// Load reads the state. A host that has none gets an empty one.
+// Load reads the state, and migrates it in memory: the next change writes it in the present format.
+// A host that has none gets an empty one.
 func (s Store) Load() (*State, error) {
 	st := New()
 	data, err := os.ReadFile(s.file())
@@ -55,7 +56,11 @@ func (s Store) Load() (*State, error) {
 		return nil, fmt.Errorf("%s has format %d and this kkbundle reads up to %d: use the release that last changed this cluster, or a newer one",
 			s.file(), format.Version, Version)
 	}
-	if err := json.Unmarshal(data, st); err != nil {
+	err = json.Unmarshal(data, st)
+	if err == nil && st.Version == 1 {
+		err = st.migrateV1(data)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w): restore it from a backup of the host", s.file(), err)
 	}
 	return st, nil

@@ -21,10 +21,12 @@ func TestFormat1LosesNothing(t *testing.T) {
 		}
 		return nil
 	}))
-	var was, is any
+	var was, is map[string]any
 	old, _ := os.ReadFile(fixture.file())
 	rewritten, _ := os.ReadFile(store.file())
-	if err := errors.Join(err, json.Unmarshal(old, &was), json.Unmarshal(rewritten, &is)); err != nil || !holds(is, was) {
+	err = errors.Join(err, json.Unmarshal(old, &was), json.Unmarshal(rewritten, &is))
+	was["version"] = float64(Version)
+	if err != nil || !holds(is, was) {
 		t.Errorf("%v; it became:\n%s", err, rewritten)
 	}
 }

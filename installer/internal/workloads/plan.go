@@ -53,7 +53,8 @@ const (
 
 // Workload is YAML to apply or a chart to install.
 type Workload struct {
-	// Name is unique in a plan, and the same from run to run.
+	// Name is unique in a plan, and the same from release to release: the cluster's state is stored under it,
+	// and an addon's scripts would run again if it changed.
 	Name  string
 	Phase Phase
 

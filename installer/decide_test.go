@@ -1,0 +1,37 @@
+package installer
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+	"kkbundle.dev/kkbundle/internal/needs"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func TestStorageCannotMove(t *testing.T) {
+	defaults := state.Storage{RuntimeDir: "/var/lib/containerd", EtcdDir: "/var/lib/etcd", EtcdPort: 2379, EtcdPeerPort: 2380}
+	for spec, want := range map[string][]string{
+		"":                                     nil,
+		"registry: {dockerDataDir: /data}":     nil,
+		"registry: {containerdDataDir: /data}": {"/var/lib/containerd /data"},
+		"etcd: {dataDir: /data, port: 1, peerPort: 2}": {"/var/lib/etcd /data", "2379 1", "2380 2"},
+	} {
+		cluster := nt.Cluster(t, spec)
+		s := &site.Site{Cluster: cluster, Spec: &cluster.Spec}
+		s.Record = state.Cluster{
+			Decisions: needs.Decisions{Runtime: needs.RuntimeContainerd, EtcdType: needs.EtcdKubeKey},
+			Endpoint:  s.Endpoint(),
+			Storage:   defaults,
+		}
+		var got []string
+		for _, c := range forbiddenChanges(s) {
+			got = append(got, fmt.Sprint(c.was, " ", c.is))
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", spec, got, want)
+		}
+	}
+}
