@@ -12,7 +12,18 @@ import (
 
 // The flags are those of cri-dockerd's cmd/cri/options/options.go and config/options.go.
 func TestCRIDockerdUnit(t *testing.T) {
-	c := nt.Cluster(t, "kubernetes: {containerManager: docker}")
+	nt.Contains(t, criDockerdUnitFor(t, ""), "Type=notify", "\nExecStart=/usr/bin/cri-dockerd --container-runtime-endpoint=unix:///var/run/cri-dockerd.sock "+
+		"--network-plugin=cni --pod-infra-container-image=registry.test/library/pause:3.9\n")
+}
+
+func TestCRIDockerdReportsBothAddressesOfADualStackPod(t *testing.T) {
+	const network = `network: {kubePodsCIDR: "10.233.64.0/18,fd00:1::/112", kubeServiceCIDR: "10.233.0.0/18,fd00:2::/116"}`
+	nt.Contains(t, criDockerdUnitFor(t, network), " --ipv6-dual-stack\n")
+}
+
+func criDockerdUnitFor(t *testing.T, spec string) string {
+	t.Helper()
+	c := nt.Cluster(t, "kubernetes: {containerManager: docker}\n"+spec)
 	index := nt.Index(t, nt.Manifest(t, "kubernetesDistributions: [{version: v1.30.3}]"), c, needs.Options{})
 	s := &site.Site{Cluster: c, Spec: &c.Spec}
 	s.Record.Decisions = nt.Decide(t, c, index)
@@ -21,6 +32,5 @@ func TestCRIDockerdUnit(t *testing.T) {
 	if err != nil || set.Archives[0].Source == nil {
 		t.Fatalf("got %+v, %v", set, err)
 	}
-	nt.Contains(t, string(set.Files[0].Content), "Type=notify", "\nExecStart=/usr/bin/cri-dockerd --container-runtime-endpoint=unix:///var/run/cri-dockerd.sock "+
-		"--network-plugin=cni --pod-infra-container-image=registry.test/library/pause:3.9\n")
+	return string(set.Files[0].Content)
 }

@@ -213,8 +213,14 @@ func dockerLogins(accesses map[string]access) []byte {
 
 func (r runtime) criDockerd(_ context.Context, h *site.Host) (converge.Set, error) {
 	const program = programDir + "/cri-dockerd"
-	unit, err := unitFile(criDockerUnit, program,
-		"--container-runtime-endpoint="+criEndpoint(r.Site), "--network-plugin=cni", "--pod-infra-container-image="+r.Image(needs.Pause))
+	command := []string{
+		program, "--container-runtime-endpoint=" + criEndpoint(r.Site), "--network-plugin=cni", "--pod-infra-container-image=" + r.Image(needs.Pause),
+	}
+	if len(r.Spec.Network.PodCIDRs()) > 1 {
+		// Without it a pod is reported with one address: https://github.com/Mirantis/cri-dockerd/blob/v0.3.21/network/plugins.go#L323
+		command = append(command, "--ipv6-dual-stack")
+	}
+	unit, err := unitFile(criDockerUnit, command...)
 	return converge.Set{
 		Part: state.PartRuntime,
 		Dirs: []converge.Dir{{Path: "/var/lib/cri-dockerd"}},
