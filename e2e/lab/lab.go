@@ -1,7 +1,7 @@
 // Package lab boots throw-away Debian hosts on this machine, and runs kkbundle against them.
 //
-// Each host has its own systemd, sshd, disk, network and cgroups. They share a bridge
-// that has no uplink. The operator's machine is on the bridge too, as OperatorAddress.
+// Each host has its own systemd, sshd, disk, network and cgroups, and a virtual machine its own kernel.
+// They share a bridge that has no uplink. The operator's machine is on the bridge too, as OperatorAddress.
 // The lab needs root on Linux, and a machine holds one lab at a time.
 package lab
 
@@ -190,16 +190,34 @@ func (l *Lab) create(count int) error {
 	return err
 }
 
-// Add boots count more hosts, and returns them.
+// Add boots count more hosts in namespaces, and returns them.
 func (l *Lab) Add(count int) ([]*Host, error) {
+	machines := make([]func(*Host) machine, count)
+	for i := range machines {
+		machines[i] = func(h *Host) machine { return namespaces{h} }
+	}
+	return l.add(machines)
+}
+
+// AddVMs boots a virtual machine for each guest, and returns them.
+func (l *Lab) AddVMs(guests ...upstream.Guest) ([]*Host, error) {
+	var machines []func(*Host) machine
+	for _, guest := range guests {
+		machines = append(machines, func(h *Host) machine { return vm{h, guest} })
+	}
+	return l.add(machines)
+}
+
+func (l *Lab) add(machines []func(*Host) machine) ([]*Host, error) {
 	first := len(l.Hosts)
-	if first+count > maxHosts {
+	if first+len(machines) > maxHosts {
 		return nil, fmt.Errorf("the bridge has addresses for %d hosts", maxHosts)
 	}
-	for i := range count {
+	for i, machineOf := range machines {
 		h := l.host(first + i + 1)
+		h.machine = machineOf(h)
 		l.Hosts = append(l.Hosts, h)
-		if err := h.createDisk(); err != nil {
+		if err := h.machine.createDisk(); err != nil {
 			return nil, err
 		}
 		if err := h.powerOn(); err != nil {

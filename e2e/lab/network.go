@@ -75,22 +75,6 @@ func (h *Host) port(card int) string { return fmt.Sprintf("%s-%d", h.Name, card)
 
 func (h *Host) secondCardFile() string { return filepath.Join(h.dir, "second-card") }
 
-// connect gives the host a new network namespace, so that no route or rule survives a restart.
-func (h *Host) connect() error {
-	if err := createNamespace(h.namespace()); err != nil {
-		return err
-	}
-	if err := h.plug(0); err != nil {
-		return err
-	}
-	if exists(h.secondCardFile()) {
-		if err := h.plug(1); err != nil {
-			return err
-		}
-	}
-	return ip(h.namespace(), "route add default via "+OperatorAddress)
-}
-
 func (h *Host) plug(card int) error {
 	err := ip(bridgeNamespace, fmt.Sprintf("link add %s up master br%d type veth peer eth%d address 02:00:00:00:%02x:%02x netns %s",
 		h.port(card), card, card, card, h.octet, h.namespace()))
@@ -108,7 +92,7 @@ func (h *Host) disconnect() error {
 	return deleteNamespace(h.namespace())
 }
 
-// AddCard gives the host eth1, on a second bridge, and returns its address. The card survives restarts.
+// AddCard gives a host in namespaces eth1, on a second bridge, and returns its address. The card survives restarts.
 func (h *Host) AddCard() (string, error) {
 	if err := h.plug(1); err != nil {
 		return "", err

@@ -9,19 +9,13 @@ import (
 	"strings"
 )
 
-// Start starts a command on the host as root, in /root. It does not go through SSH or the network.
+// Start starts a command on the host as root, in /root. Only on a virtual machine does it go through SSH and the network.
 func (h *Host) Start(c Command) *Process {
-	proc := fmt.Sprintf("/proc/%d/", h.pid())
-	// Until the host has changed its root, its mount namespace shows this machine's files.
-	if !exists(proc + "root/run/lab-host") {
-		return notStarted(c, fmt.Errorf("%s is not running", h.Name))
+	args, err := h.machine.enter(c)
+	if err != nil {
+		return notStarted(c, err)
 	}
-	enter := []string{"nsenter", "--pid=" + proc + "ns/pid_for_children", "--mount=" + proc + "ns/mnt"}
-	for _, kind := range []string{"net", "uts", "ipc", "cgroup"} {
-		enter = append(enter, "--"+kind+"="+proc+"ns/"+kind)
-	}
-	enter = append(enter, "setpriv", "--bounding-set", droppedCapabilities, "env", "--chdir=/root", "HOME=/root")
-	return h.lab.start(h.Name, enter, c)
+	return h.lab.start(h.Name, args, c)
 }
 
 // Run runs a program on the host and waits for it.
@@ -93,7 +87,7 @@ func (h *Host) SmallDisk(dir string, megabytes int) error {
 		fi`, dir, fmt.Sprintf("%dm", megabytes)).Err()
 }
 
-// Files describes each file, link and folder of the host's disk by its type, mode, owner, size and
+// Files describes each file, link and folder of a host in namespaces by its type, mode, owner, size and
 // time. Logs and /tmp are left out. Comparing two results shows what changed between them.
 func (h *Host) Files() (map[string]string, error) {
 	rootFS, err := h.lab.Upstream.RootFS(h.lab.ctx)

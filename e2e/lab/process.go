@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,7 +23,7 @@ type Command struct {
 	Stdin   io.Reader
 	Env     []string      // NAME=value, besides PATH and HOME
 	Dir     string        // where a command on the bridge runs; the lab's Dir by default
-	Timeout time.Duration // 20 minutes by default
+	Timeout time.Duration // 40 minutes by default
 	Echo    bool          // copy the command and its output to the lab's log
 }
 
@@ -79,11 +78,10 @@ func notStarted(c Command, err error) *Process {
 	return p
 }
 
-// start runs c behind the programs in enter, which take it to the place called where.
-func (l *Lab) start(where string, enter []string, c Command) *Process {
-	timeout := cmp.Or(c.Timeout, 20*time.Minute)
+// start runs c by the command line args, which takes it to the place called where.
+func (l *Lab) start(where string, args []string, c Command) *Process {
+	timeout := cmp.Or(c.Timeout, 40*time.Minute)
 	ctx, cancel := context.WithTimeoutCause(l.ctx, timeout, fmt.Errorf("still running after %s", timeout))
-	args := slices.Concat(enter, c.Args)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	p := &Process{cmd: cmd, done: make(chan struct{}), echo: io.Discard}
 	line := where + "$ " + strings.Join(c.Args, " ")
@@ -169,7 +167,11 @@ func (p *Process) Kill() Result {
 
 // Start starts a command on the bridge, in Dir.
 func (l *Lab) Start(c Command) *Process {
-	return l.start("operator", []string{"nsenter", "--net=" + namespacePath(bridgeNamespace)}, c)
+	return l.start("operator", onBridge(c.Args...), c)
+}
+
+func onBridge(args ...string) []string {
+	return append([]string{"nsenter", "--net=" + namespacePath(bridgeNamespace)}, args...)
 }
 
 // Run runs a program on the bridge and waits for it.

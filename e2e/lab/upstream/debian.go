@@ -13,8 +13,10 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/internal/sys"
 )
 
-// prerequisites are the programs that the lab runs on this machine, with their Debian packages.
-var prerequisites = map[string]string{
+// tools maps programs that the lab runs on this machine to their Debian packages.
+type tools map[string]string
+
+var prerequisites = tools{
 	"dpkg-scanpackages": "dpkg-dev",
 	"gcc":               "gcc libc6-dev",
 	"ip":                "iproute2",
@@ -24,9 +26,11 @@ var prerequisites = map[string]string{
 }
 
 // MissingPackages returns the Debian packages that the lab needs and this machine lacks.
-func MissingPackages() []string {
+func MissingPackages() []string { return prerequisites.missing() }
+
+func (t tools) missing() []string {
 	var missing []string
-	for program, packages := range prerequisites {
+	for program, packages := range t {
 		if _, err := exec.LookPath(program); err != nil {
 			missing = append(missing, strings.Fields(packages)...)
 		}
@@ -36,8 +40,10 @@ func MissingPackages() []string {
 }
 
 // InstallPrerequisites installs MissingPackages on this machine.
-func (c *Cache) InstallPrerequisites(ctx context.Context) error {
-	missing := MissingPackages()
+func (c *Cache) InstallPrerequisites(ctx context.Context) error { return c.install(ctx, prerequisites) }
+
+func (c *Cache) install(ctx context.Context, wanted tools) error {
+	missing := wanted.missing()
 	if len(missing) == 0 {
 		return nil
 	}
@@ -58,12 +64,26 @@ var maskedUnits = []string{
 // Only net.* belongs to a host, so only that part of sysctl.d is applied when it boots.
 const sysctlDropIn = "[Service]\nExecStart=\nExecStart=/lib/systemd/systemd-sysctl --prefix=/net\n"
 
+// A host inside namespaces cannot grant what it lacks. Its services find this script before the real runc,
+// which is then asked for no more than the host has.
+const (
+	runcWrapper = `#!/bin/sh
+for arg; do
+	[ "$last" = --bundle ] && sed -Ei 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/; s/,"CAP_SYS_(RESOURCE|TIME|BOOT|MODULE|RAWIO)"//g' "$arg/config.json"
+	last=$arg
+done
+PATH=${PATH#*:} exec runc "$@"
+`
+	wrapperFirst = "[Manager]\nDefaultEnvironment=PATH=/usr/libexec/lab:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
+)
+
 // RootFS returns the root folder of a bare Debian 12 server.
 func (c *Cache) RootFS(ctx context.Context) (string, error) {
-	return c.Path("rootfs"), c.once(ctx, "host", func(ctx context.Context) error {
-		// The published runc is a wrapper around this one.
-		return run(ctx, c.dir, []string{"install", "-D", "debs/usr/sbin/runc", "rootfs/usr/libexec/runc"})
-	}, c.debs)
+	return c.Path("rootfs"), c.once(ctx, "runc-wrapper", func(context.Context) error {
+		return errors.Join(
+			writeFile(c.Path("rootfs/usr/libexec/lab/runc"), runcWrapper, 0o755),
+			writeFile(c.Path("rootfs/etc/systemd/system.conf.d/lab.conf"), wrapperFirst, 0o644))
+	}, c.debian)
 }
 
 func (c *Cache) debian(ctx context.Context) error {
@@ -86,9 +106,9 @@ func (c *Cache) debian(ctx context.Context) error {
 	})
 }
 
-// apt runs apt-get in dir as a bare host would see it, whichever release this machine has.
-func (c *Cache) apt(ctx context.Context, dir string, args ...string) error {
-	state := c.Path("apt")
+// apt runs apt-get in dir as the system in the cache's directory root would see it, whichever release this machine has.
+func (c *Cache) apt(ctx context.Context, root, dir string, args ...string) error {
+	state := c.Path(root + "-apt")
 	if err := errors.Join(os.MkdirAll(filepath.Join(state, "lists/partial"), 0o755), emptyDir(dir)); err != nil {
 		return err
 	}
@@ -100,10 +120,10 @@ func (c *Cache) apt(ctx context.Context, dir string, args ...string) error {
 	defer lock.Close()
 	aptGet := []string{"apt-get", "-qy", "--no-install-recommends"}
 	for _, option := range []string{
-		"Dir::Etc::SourceList=" + c.Path("rootfs/etc/apt/sources.list"),
-		"Dir::Etc::SourceParts=" + c.Path("rootfs/etc/apt/sources.list.d"),
-		"Dir::Etc::TrustedParts=" + c.Path("rootfs/etc/apt/trusted.gpg.d"),
-		"Dir::State::status=" + c.Path("rootfs/var/lib/dpkg/status"),
+		"Dir::Etc::SourceList=" + c.Path(root, "etc/apt/sources.list"),
+		"Dir::Etc::SourceParts=" + c.Path(root, "etc/apt/sources.list.d"),
+		"Dir::Etc::TrustedParts=" + c.Path(root, "etc/apt/trusted.gpg.d"),
+		"Dir::State::status=" + c.Path(root, "var/lib/dpkg/status"),
 		"Dir::State=" + state, "Dir::Cache=" + state, "Dir::Cache::archives=" + dir,
 		"Debug::NoLocking=1", "APT::Sandbox::User=root",
 	} {
@@ -116,7 +136,7 @@ func (c *Cache) apt(ctx context.Context, dir string, args ...string) error {
 func (c *Cache) debs(ctx context.Context) error {
 	return c.once(ctx, "debs", func(ctx context.Context) error {
 		dir := c.Path("debs")
-		if err := c.apt(ctx, dir, "download", "containerd", "runc", "containernetworking-plugins", "docker.io", "docker-registry", "tini"); err != nil {
+		if err := c.apt(ctx, "rootfs", dir, "download", "containerd", "runc", "containernetworking-plugins", "docker.io", "docker-registry", "tini"); err != nil {
 			return err
 		}
 		debs, err := filepath.Glob(filepath.Join(dir, "*.deb"))
@@ -136,37 +156,46 @@ func (c *Cache) debs(ctx context.Context) error {
 func (c *Cache) Packages(ctx context.Context, names ...string) (string, error) {
 	name := "packages-" + strings.Join(names, "-")
 	dir := c.Path(name)
-	return dir, c.once(ctx, name, func(ctx context.Context) error {
-		if err := c.apt(ctx, dir, append([]string{"--download-only", "install"}, names...)...); err != nil {
-			return err
-		}
-		return run(ctx, dir, []string{"rm", "-rf", "partial", "lock"})
-	}, c.debian)
+	return dir, c.once(ctx, name, func(ctx context.Context) error { return c.download(ctx, "rootfs", dir, names) }, c.debian)
 }
 
-// ISOURL is a repository of what Kubernetes needs on Debian 12, and of ExtraPackage.
-const ISOURL = "https://example.com/debian-12-debs-amd64.iso"
+func (c *Cache) download(ctx context.Context, root, dir string, names []string) error {
+	if err := c.apt(ctx, root, dir, append([]string{"--download-only", "install"}, names...)...); err != nil {
+		return err
+	}
+	return run(ctx, dir, []string{"rm", "-rf", "partial", "lock"})
+}
+
+// Repositories of what Kubernetes needs, and of ExtraPackage.
+const (
+	ISOURL         = "https://example.com/debian-12-debs-amd64.iso"
+	debian13ISOURL = "https://example.com/debian-13-debs-amd64.iso"
+)
 
 // ExtraPackage is in the ISO, but nothing needs it.
 const ExtraPackage = "tree"
 
 func (c *Cache) iso(ctx context.Context) error {
-	return c.once(ctx, "iso", func(ctx context.Context) error {
-		dir, err := c.Packages(ctx, "iptables", "conntrack", "socat", "ipset", "ebtables", "chrony", "ipvsadm", "ethtool", ExtraPackage)
-		if err != nil {
-			return err
-		}
-		index, err := output(ctx, dir, "dpkg-scanpackages", ".")
-		if err != nil {
-			return err
-		}
-		if err := writeFile(filepath.Join(dir, "Packages"), index, 0o644); err != nil {
-			return fmt.Errorf("writing the package index: %w", err)
-		}
-		iso := c.File(ISOURL)
-		return run(ctx, dir,
-			[]string{"gzip", "-nf", "Packages"},
-			[]string{"mkdir", "-p", filepath.Dir(iso)},
-			[]string{"xorriso", "-as", "mkisofs", "-quiet", "-r", "-o", iso, "."})
-	})
+	return c.once(ctx, "iso", func(ctx context.Context) error { return c.writeISO(ctx, "rootfs", ISOURL) }, c.debian)
+}
+
+// writeISO publishes the packages that the system in root lacks.
+func (c *Cache) writeISO(ctx context.Context, root, url string) error {
+	dir := c.Path(root + "-iso")
+	packages := []string{"iptables", "nftables", "conntrack", "socat", "ipset", "ebtables", "chrony", "ipvsadm", "ethtool", ExtraPackage}
+	if err := c.download(ctx, root, dir, packages); err != nil {
+		return err
+	}
+	index, err := output(ctx, dir, "dpkg-scanpackages", ".")
+	if err != nil {
+		return err
+	}
+	if err := writeFile(filepath.Join(dir, "Packages"), index, 0o644); err != nil {
+		return fmt.Errorf("writing the package index: %w", err)
+	}
+	iso := c.File(url)
+	return run(ctx, dir,
+		[]string{"gzip", "-nf", "Packages"},
+		[]string{"mkdir", "-p", filepath.Dir(iso)},
+		[]string{"xorriso", "-as", "mkisofs", "-quiet", "-r", "-o", iso, "."})
 }

@@ -87,7 +87,7 @@ var debianContainerd = []string{"debs/usr/bin/containerd", "debs/usr/bin/contain
 func (c *Cache) commonReleases() []release {
 	return []release{{
 		url:     runcURL,
-		sources: []string{"wrappers/runc"}, bare: true, checksums: "runc.sha256sum", needs: []recipe{c.wrappers},
+		sources: []string{"debs/usr/sbin/runc"}, bare: true, checksums: "runc.sha256sum", needs: []recipe{c.debs},
 	}, {
 		url:     CNIURL,
 		sources: []string{"debs/usr/lib/cni/."}, checksums: ".sha256", needs: []recipe{c.debs},
@@ -127,9 +127,9 @@ func (c *Cache) runtimeRelease(runtime Runtime) (release, error) {
 		return release{
 			url: DockerURL,
 			sources: append([]string{
-				"debs/usr/bin/docker", "debs/usr/sbin/dockerd", "debs/usr/sbin/docker-proxy", "wrappers/docker-init", "wrappers/runc",
+				"debs/usr/bin/docker", "debs/usr/sbin/dockerd", "debs/usr/sbin/docker-proxy", "debs/usr/bin/docker-init", "debs/usr/sbin/runc",
 			}, debianContainerd...),
-			folder: "docker", needs: []recipe{c.wrappers},
+			folder: "docker", needs: []recipe{c.dockerInit},
 		}, nil
 	}
 	return release{}, fmt.Errorf("the lab has no %s %s", runtime.Type, runtime.Version)
@@ -146,20 +146,7 @@ func kubernetesReleases(version, dir string) []release {
 	return releases
 }
 
-// A host inside namespaces cannot grant what it lacks, so runc is asked for no more than the host has.
-const runcWrapper = `#!/bin/sh
-for arg; do
-	[ "$last" = --bundle ] && sed -Ei 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/; s/,"CAP_SYS_(RESOURCE|TIME|BOOT|MODULE|RAWIO)"//g' "$arg/config.json"
-	last=$arg
-done
-exec /usr/libexec/runc "$@"
-`
-
-func (c *Cache) wrappers(ctx context.Context) error {
-	return c.once(ctx, "wrappers", func(context.Context) error {
-		if err := writeFile(c.Path("wrappers/runc"), runcWrapper, 0o755); err != nil {
-			return err
-		}
-		return symlink("../debs/usr/bin/tini-static", c.Path("wrappers/docker-init"))
-	}, c.debs)
+// dockerInit gives Debian's tini the name that it has in Docker's archive.
+func (c *Cache) dockerInit(ctx context.Context) error {
+	return c.once(ctx, "docker-init", func(context.Context) error { return symlink("tini-static", c.Path("debs/usr/bin/docker-init")) }, c.debs)
 }
