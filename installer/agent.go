@@ -42,7 +42,6 @@ import (
 // procedures lists every call that the agent serves.
 func procedures() []host.Procedure {
 	return slices.Concat(
-		[]host.Procedure{facts.Gather},
 		adopt.Procs,
 		backup.Procs,
 		certs.Procs,
@@ -50,6 +49,7 @@ func procedures() []host.Procedure {
 		converge.Procs,
 		diagnose.Procs,
 		etcd.Procs,
+		facts.Procs,
 		harbor.Procs,
 		health.Procs,
 		hooks.Procs,

@@ -137,6 +137,7 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 		shown.Notify(e)
 	}
 	runner.Context = func(ctx context.Context, name, step string) context.Context {
+		ctx = engine.WithBusy(ctx, func(ctx context.Context) bool { return r.site.Busy(ctx, name) })
 		return host.WithNotes(ctx, func(text string) {
 			runner.Notify(engine.Event{Host: name, Step: step, Phase: engine.Working, Detail: text})
 		})

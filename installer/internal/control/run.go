@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -97,19 +98,29 @@ func tornFiles() (torn []string) {
 // Procs are the calls that the agent serves for this package.
 var Procs = []host.Procedure{upgradeProc, kubeadmProc}
 
-// runKubeadm runs kubeadm with a configuration. It tries again only if etcd was briefly too slow.
+// runKubeadm runs kubeadm with a configuration. It tries again only if etcd or the host was too slow.
 func (c *Cluster) runKubeadm(ctx context.Context, h *site.Host, prepare func() (invocation, error)) error {
 	err := engine.Until(ctx, 5*time.Minute, 10*time.Second, func() error {
 		in, err := prepare()
 		if err == nil {
 			_, err = kubeadmProc.Call(ctx, h.Conn, in)
 		}
-		if command, ok := errors.AsType[*host.CommandError](err); ok && strings.Contains(command.Tail, "etcdserver: ") {
+		if command, ok := errors.AsType[*host.CommandError](err); ok && wasTooSlow(ctx, command.Tail) {
 			return err
 		}
 		return engine.Lasting(err)
 	})
 	return c.Explain(ctx, h, err)
+}
+
+// kubeadmTimeout matches how kubeadm ends its own waits, which are fixed, or settable only from v1.31.
+var kubeadmTimeout = regexp.MustCompile(`context deadline exceeded|timed out waiting|Client\.Timeout exceeded|TLS handshake timeout`)
+
+func wasTooSlow(ctx context.Context, output string) bool {
+	if strings.Contains(output, "etcdserver: ") {
+		return true
+	}
+	return kubeadmTimeout.MatchString(output) && engine.Busy(ctx)
 }
 
 // runWith is runKubeadm for a command whose configuration is the same at each try.

@@ -219,7 +219,7 @@ func (d *Deployer) awaiting(ctx context.Context, w workloads.Workload, changes b
 				return err
 			}
 			if err := o.Ready(live); err != nil {
-				return engine.Explain(err, nil, fmt.Sprintf("see 'kubectl -n %s describe %s' and its pods, then run the same command again", o.Namespace, o))
+				return engine.Explain(engine.Stage(err), nil, fmt.Sprintf("see 'kubectl -n %s describe %s' and its pods, then run the same command again", o.Namespace, o))
 			}
 		}
 		return nil

@@ -64,7 +64,7 @@ func (d *Drainer) Drain(ctx context.Context, node string) error {
 	}
 	limit, said := cmp.Or(d.Timeout, defaultTimeout), ""
 	spareUntil := time.Now().Add(min(sparing, limit/2))
-	err := engine.Until(ctx, limit, time.Second, func() error {
+	err := engine.Until(engine.WithBusy(ctx, nil), limit, time.Second, func() error {
 		left, err := d.evict(ctx, node, time.Now().Before(spareUntil))
 		if err != nil || len(left) == 0 {
 			return engine.Lasting(err)

@@ -101,15 +101,13 @@ func (p *hop) systemPods(context.Context, *site.Host) (engine.Work, error) {
 		if err := p.kube.RestoreAddons(ctx); err != nil {
 			return err
 		}
-		// kube-proxy is replaced on one node after another.
-		limit := 5*time.Minute + time.Duration(len(p.Nodes()))*30*time.Second
 		for _, o := range objects {
-			err := engine.Until(ctx, limit, time.Second, func() error {
+			err := engine.Until(ctx, 5*time.Minute, time.Second, func() error {
 				var live json.RawMessage
 				if err := p.API().Get(ctx, o.Path(), &live); err != nil {
 					return engine.Lasting(err)
 				}
-				return o.Ready(live)
+				return engine.Stage(o.Ready(live)) // kube-proxy is replaced on one node after another.
 			})
 			if err != nil {
 				return engine.Explain(err, nil, fmt.Sprintf("see 'kubectl -n kube-system describe %s' and its pods, then run the same command again", o))
