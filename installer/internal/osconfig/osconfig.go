@@ -48,7 +48,7 @@ func hostname(_ context.Context, h *site.Host) (engine.Work, error) {
 	}), nil
 }
 
-// Undo takes kkbundle's lines out of the files that it shares with others, and gives the host its old name back.
+// Undo takes kkbundle's lines out of the files that it shares with others, removes its own, and gives the host its old name and its swap back.
 func Undo(ctx context.Context, h *site.Host) error {
 	for path, edit := range map[string]func(string) string{hostsFile: withoutBlock, fstab: withSwap} {
 		if _, edited := h.Facts.State.Files[path]; !edited {
@@ -63,10 +63,17 @@ func Undo(ctx context.Context, h *site.Host) error {
 		}
 	}
 	if before := h.Facts.State.Before.Hostname; before != "" && before != h.Facts.Hostname && h.Facts.Hostname == h.Spec.Name {
-		_, err := setHostname.Call(ctx, h.Conn, before)
+		if _, err := setHostname.Call(ctx, h.Conn, before); err != nil {
+			return err
+		}
+	}
+	if err := converge.Remove(ctx, h.Conn, converge.Removal{Part: state.PartSystem}); err != nil {
 		return err
 	}
-	return nil
+	if !h.Facts.State.Owns(swapMask) {
+		return nil
+	}
+	return resumeSwap(ctx, h)
 }
 
 // editShared returns the set that passes a file that others edit too through edit.

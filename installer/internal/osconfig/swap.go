@@ -7,12 +7,19 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/systemd"
 	"kkbundle.dev/kkbundle/internal/host"
 )
 
 const (
 	fstab      = "/etc/fstab"
 	swapMarker = "# off for Kubernetes: "
+	// swapMask keeps off the swap that is not in fstab: zram, and partitions that systemd finds by their type.
+	// https://www.freedesktop.org/software/systemd/man/latest/systemd-gpt-auto-generator.html
+	swapMask = site.UnitDir + "/swap.target"
+	// swapDropIn covers services that call swapon themselves, such as zram-tools and cloud agents.
+	swapDropIn = site.UnitDir + "/kubelet.service.d/05-swap.conf"
+	noSwap     = "# Written by kkbundle. The kubelet does not start while swap is on.\n[Service]\nExecStartPre=-/sbin/swapoff -a\n"
 )
 
 func (o settings) swap(ctx context.Context, h *site.Host) (engine.Work, error) {
@@ -23,10 +30,10 @@ func (o settings) swap(ctx context.Context, h *site.Host) (engine.Work, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(h.Facts.Swap) > 0 {
-		// zram and partitions that systemd finds by their type are not in fstab.
-		set.Files = append(set.Files, converge.File{Path: site.UnitDir + "/swap.target", Link: "/dev/null", Why: "no swap at boot"})
-	}
+	// Swap that is off now may have been turned off by hand, and come back at the next boot.
+	set.Files = append(set.Files,
+		converge.File{Path: swapMask, Link: "/dev/null", Why: "no swap at boot"},
+		converge.File{Path: swapDropIn, Content: []byte(noSwap), Why: "no swap at boot"})
 	work, err := converge.Observe(ctx, h.Conn, set)
 	if len(h.Facts.Swap) > 0 {
 		work.Add("turn off swap on "+strings.Join(h.Facts.Swap, ", "), func(ctx context.Context) error {
@@ -35,6 +42,14 @@ func (o settings) swap(ctx context.Context, h *site.Host) (engine.Work, error) {
 		})
 	}
 	return work, err
+}
+
+// resumeSwap turns on the swap that a boot would.
+func resumeSwap(ctx context.Context, h *site.Host) error {
+	if err := systemd.Control(ctx, h.Conn.Run, "daemon-reload"); err != nil {
+		return err
+	}
+	return systemd.Control(ctx, h.Conn.Run, "--no-block", "start", "swap.target")
 }
 
 func withoutSwap(table string) string {

@@ -91,9 +91,6 @@ func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ err
 		if err := osconfig.Undo(ctx, h); err != nil {
 			return err
 		}
-		if err := converge.Remove(ctx, h.Conn, converge.Removal{Part: state.PartSystem}); err != nil {
-			return err
-		}
 		_, err := forgetProc.Call(ctx, h.Conn, struct{}{})
 		return err
 	})
