@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"kkbundle.dev/kkbundle/internal/host"
@@ -139,6 +140,14 @@ var (
 	aptRemoves  = regexp.MustCompile(`(?m)^(?:Remv|Purg) (\S+)`)
 )
 
+// timesyncd is the one package that may be removed, and only for chrony. Each conflicts with any other time-daemon,
+// and a stock system has this one, which cannot serve time. https://packages.debian.org/stable/systemd-timesyncd
+const timesyncd = "systemd-timesyncd"
+
+func isChrony(argument string) bool {
+	return argument == "chrony" || strings.HasPrefix(argument, "chrony=")
+}
+
 func (a apt) simulateInstall(ctx context.Context, w *workspace, t *Transaction, status string, args ...string) error {
 	out, err := a.run(ctx, a.aptGet(w, append([]string{"--simulate", "--allow-downgrades", "--allow-remove-essential",
 		"-o", "Dir::State::status=" + status, "-o", "Dir::Cache::pkgcache=", "install"}, args...)...))
@@ -148,8 +157,12 @@ func (a apt) simulateInstall(ctx context.Context, w *workspace, t *Transaction, 
 		return err
 	}
 	var removed []string
-	for _, m := range aptRemoves.FindAllSubmatch(out.Stdout, -1) {
-		removed = append(removed, string(m[1]))
+	for _, m := range aptRemoves.FindAllStringSubmatch(string(out.Stdout), -1) {
+		if m[1] == timesyncd && slices.ContainsFunc(args, isChrony) {
+			t.Remove = []string{timesyncd}
+		} else {
+			removed = append(removed, m[1])
+		}
 	}
 	if len(removed) > 0 {
 		return refuseRemoval(removed, "apt-get")
@@ -180,13 +193,17 @@ func explanation(out host.Output, headings ...string) string {
 	return "  " + strings.Join(lines, "\n  ")
 }
 
-func (a apt) install(ctx context.Context, w *workspace, names []string, repair bool) error {
-	if repair {
+func (a apt) install(ctx context.Context, w *workspace, names []string, t Transaction) error {
+	if t.Repair {
 		if err := a.repair(ctx, w); err != nil {
 			return fmt.Errorf("finishing dpkg's interrupted work: %w", err)
 		}
 	}
-	return a.change(ctx, a.aptGet(w, append([]string{"--no-remove", "install"}, names...)...))
+	args := append([]string{"install"}, names...)
+	if len(t.Remove) == 0 {
+		args = append(args, "--no-remove")
+	}
+	return a.change(ctx, a.aptGet(w, args...))
 }
 
 // change runs a command that needs dpkg's lock, again if another program took that first.

@@ -89,6 +89,19 @@ func TestAptRefuses(t *testing.T) {
 	wantMissing(t, s, wanting("timesyncd", "held=1"), "")
 }
 
+func TestChronyReplacesTimesyncd(t *testing.T) {
+	const daemon = "Provides: time-daemon\nConflicts: time-daemon"
+	s, iso := aptSystem(t, debs{{Name: "chrony", Control: daemon}, {Name: "ntpsec", Control: daemon}})
+	dpkg(t, s, repotest.Deb{Name: "systemd-timesyncd", Control: daemon}, "--install")
+	dpkg(t, s, repotest.Deb{Name: "dependant", Control: "Depends: systemd-timesyncd"}, "--install")
+
+	wantRefused(t, s, iso, "ntpsec", "would remove", "systemd-timesyncd")
+	wantRefused(t, s, iso, "chrony", "would remove dependant,")
+	dpkg(t, s, repotest.Deb{Name: "dependant", Version: "2", Control: "Depends: systemd-timesyncd | time-daemon"}, "--install")
+	install(t, s, iso, "install chrony; remove systemd-timesyncd", "chrony")
+	wantMissing(t, s, wanting("chrony", "dependant", "systemd-timesyncd"), "systemd-timesyncd")
+}
+
 func TestAptNeverPrompts(t *testing.T) {
 	configured := func(version string) repotest.Deb {
 		return repotest.Deb{Name: "daemon", Version: version, Files: map[string]string{"etc/daemon.conf": version, "DEBIAN/conffiles": "/etc/daemon.conf\n"}}

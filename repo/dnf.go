@@ -187,7 +187,7 @@ func (d dnf) versionLocked(name string) bool {
 	return false
 }
 
-func (d dnf) install(ctx context.Context, w *workspace, names []string, _ bool) error {
+func (d dnf) install(ctx context.Context, w *workspace, names []string, _ Transaction) error {
 	c := d.command(w, "install.conf", "--assumeyes", names)
 	c.Survive, c.Timeout = true, installTimeout
 	_, err := d.run(ctx, c)

@@ -53,7 +53,7 @@ type manager interface {
 	prepare(ctx context.Context, w *workspace) error
 	// simulate changes nothing outside the workspace. A *refusal means that the packages cannot be installed.
 	simulate(ctx context.Context, w *workspace, names []string) (Transaction, error)
-	install(ctx context.Context, w *workspace, names []string, repair bool) error
+	install(ctx context.Context, w *workspace, names []string, t Transaction) error
 	// await waits until no other program is installing packages.
 	await(ctx context.Context) error
 }
@@ -66,7 +66,7 @@ func (r *refusal) Error() string { return r.reason }
 func refuse(format string, args ...any) error { return &refusal{fmt.Sprintf(format, args...)} }
 
 func refuseRemoval(removed []string, command string) error {
-	return refuse("that would remove %s, and kkbundle never removes a package; if the host can do without, run \"%s remove %s\" there first",
+	return refuse("that would remove %s, which kkbundle does not do; if the host can do without, run \"%s remove %s\" there first",
 		strings.Join(removed, ", "), command, strings.Join(removed, " "))
 }
 
@@ -185,8 +185,11 @@ func (s System) Install(ctx context.Context, planned Transaction, payload io.Rea
 			return err
 		}
 	}
+	if len(t.Remove) > len(planned.Remove) {
+		return fmt.Errorf("the host's packages changed after the plan was made, and %s would now be removed; run the command again", strings.Join(t.Remove, ", "))
+	}
 	w.inUse = true
-	if err := m.install(ctx, w, names, t.Repair); err != nil {
+	if err := m.install(ctx, w, names, t); err != nil {
 		return err
 	}
 	missing, err := s.Missing(ctx, t.Wants)

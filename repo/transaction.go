@@ -6,12 +6,14 @@ import (
 	"strings"
 )
 
-// Transaction is what installing would do to a host. It never removes or downgrades a package.
+// Transaction is what installing would do to a host. It never downgrades a package.
 type Transaction struct {
 	// Wants are those that the transaction meets.
 	Wants   []Want   `json:"wants,omitempty"`
 	Install []Change `json:"install,omitempty"`
 	Upgrade []Change `json:"upgrade,omitempty"`
+	// Remove has systemd-timesyncd where chrony takes its place, and never another package.
+	Remove []string `json:"remove,omitempty"`
 	// Repair is set if dpkg was interrupted, and must finish its work first.
 	Repair bool `json:"repair,omitempty"`
 	// Skipped has a sentence for each optional package that cannot be installed.
@@ -65,6 +67,9 @@ func (t Transaction) String() string {
 	}
 	if len(upgrades) > 0 {
 		parts = append(parts, "upgrade "+strings.Join(upgrades, ", "))
+	}
+	if len(t.Remove) > 0 {
+		parts = append(parts, "remove "+strings.Join(t.Remove, ", "))
 	}
 	if t.Empty() {
 		return "nothing to install"
