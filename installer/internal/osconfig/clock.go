@@ -18,9 +18,9 @@ const chronyMarker = "# Time sources from the Cluster file. kkbundle rewrites al
 
 func (o settings) clock(ctx context.Context, h *site.Host) (converge.Set, error) {
 	set := converge.Set{Part: state.PartSystem}
-	path, unit := "/etc/chrony.conf", "chronyd.service"
+	path := "/etc/chrony.conf"
 	if h.Facts.System.Family == repo.Deb {
-		path, unit = "/etc/chrony/chrony.conf", "chrony.service"
+		path = "/etc/chrony/chrony.conf"
 	}
 	zone, servers := o.Spec.System.Timezone, o.Spec.System.NTPServers
 	if zone == "" && len(servers) == 0 {
@@ -48,8 +48,9 @@ func (o settings) clock(ctx context.Context, h *site.Host) (converge.Set, error)
 	if len(servers) > 0 {
 		sources, _ := o.timeSources(h)
 		file := converge.File{Path: path, Content: []byte(withSources(string(files[path]), o.chronySources(h))), Why: "the time servers"}
-		if !NeedsChrony(o.Site, h) {
-			unit, file.Path = timesyncd, "/etc/systemd/timesyncd.conf.d/kkbundle.conf"
+		unit := o.timeDaemon(h)
+		if unit == timesyncd {
+			file.Path = "/etc/systemd/timesyncd.conf.d/kkbundle.conf"
 			file.Content = []byte("[Time]\nNTP=" + strings.Join(sources, " ") + "\n")
 		}
 		if !h.Facts.Container {
@@ -60,8 +61,19 @@ func (o settings) clock(ctx context.Context, h *site.Host) (converge.Set, error)
 	return set, nil
 }
 
-// NeedsChrony reports whether a host needs chrony. On Debian and Ubuntu installing it would
-// remove systemd-timesyncd, so a host that has that one, and serves no others, keeps it.
+// timeDaemon returns the unit that follows system.ntpServers on a host.
+func (o settings) timeDaemon(h *site.Host) string {
+	switch {
+	case !NeedsChrony(o.Site, h):
+		return timesyncd
+	case h.Facts.System.Family == repo.Deb:
+		return "chrony.service"
+	}
+	return "chronyd.service"
+}
+
+// NeedsChrony reports whether a host needs chrony. On Debian and Ubuntu installing it
+// removes systemd-timesyncd, so a host that has that one, and serves no others, keeps it.
 func NeedsChrony(s *site.Site, h *site.Host) bool {
 	if len(s.Spec.System.NTPServers) == 0 || s.Spec.System.SkipConfigureOS {
 		return false

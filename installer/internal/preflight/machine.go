@@ -1,13 +1,13 @@
 package preflight
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/facts"
 	"kkbundle.dev/kkbundle/installer/internal/osconfig"
+	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/workloads"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
@@ -20,9 +20,6 @@ const (
 	controlPlaneMemory = 1700 << 20
 	workerMemory       = 900 << 20
 
-	// A host's skew includes the time that its answer took, so the limits are generous.
-	noticeableSkew = 10 * time.Second
-	harmfulSkew    = time.Minute
 	// operatorLead is how far back the certificates made on the operator's machine are dated.
 	operatorLead = 48 * time.Hour
 
@@ -69,23 +66,23 @@ func (c *checker) clocks() {
 	if len(c.hosts) == 0 {
 		return
 	}
-	sorted := slices.SortedStableFunc(slices.Values(c.hosts), func(a, b *subject) int { return cmp.Compare(a.Skew, b.Skew) })
-	median := sorted[len(sorted)/2]
-	if other := sorted[(len(sorted)-1)/2]; other.Skew.Abs() < median.Skew.Abs() { // Between two, the operator's clock decides.
-		median = other
+	var checked []*site.Host
+	for _, h := range c.hosts {
+		checked = append(checked, h.Host)
 	}
+	median := site.MedianClock(checked)
 	for _, h := range c.hosts {
 		skew, direction := (h.Skew - median.Skew).Round(time.Second), "ahead of"
 		if skew < 0 {
 			direction = "behind"
 		}
-		if skew.Abs() < noticeableSkew {
+		if skew.Abs() < site.NoticeableSkew {
 			continue
 		}
-		severity, fix := Error, "set its clock (date -s), and name a time server in system.ntpServers"
-		if len(c.Spec.System.NTPServers) > 0 && !c.Spec.System.SkipConfigureOS && !h.Facts.Container && c.scope == WholeCluster {
+		severity, fix := Error, "set its clock (date -s), and name a time server other than itself in system.ntpServers"
+		if osconfig.CorrectsClock(c.Site, h.Host) && c.scope == WholeCluster {
 			severity, fix = Warning, "system.ntpServers will correct it, if those servers answer"
-		} else if skew.Abs() < harmfulSkew || h.Joined() {
+		} else if skew.Abs() < site.HarmfulSkew || h.Joined() {
 			severity = Warning
 		}
 		c.report(severity, checkClock, h, fix, "its clock is %s %s %s's", skew.Abs(), direction, median.Name)

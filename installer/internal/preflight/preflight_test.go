@@ -143,6 +143,7 @@ func TestChecks(t *testing.T) {
 		{"writes that fit only one by one", "", func(_ *checker, h hosts) { twoDisks(h[0], 100<<20) }, "error n1 disk", "/usr/bin, /var/lib/containerd"},
 		{"a disk that will be nearly full", "", func(_ *checker, h hosts) { twoDisks(h[0], 200<<20) }, "warning n1 disk", "85%"},
 		{"clocks", "", func(_ *checker, h hosts) { h[0].Skew, h[2].Skew = -time.Hour, 20*time.Second }, "error n1 clock, warning n3 clock", "1h0m0s behind n2's"},
+		{"a wrong clock that is the only time server", "system: {ntpServers: [n2]}", func(_ *checker, h hosts) { h[1].Skew = time.Hour }, "error n2 clock", ""},
 		{"a clock that will be set", "system: {ntpServers: [n1]}", func(_ *checker, h hosts) { h[1].Skew = time.Hour }, "warning n2 clock", ""},
 		{"the operator's clock", "", func(_ *checker, h hosts) {
 			h[0].Skew, h[1].Skew, h[2].Skew = -72*time.Hour, -72*time.Hour, -72*time.Hour
