@@ -68,6 +68,9 @@ func (c *Cache) Kernel(g Guest) (kernel, initrd string) {
 
 // PrepareGuest installs qemu on this machine, and makes a guest's disk.
 func (c *Cache) PrepareGuest(ctx context.Context, g Guest) error {
+	if _, known := guestRecipes[g]; !known {
+		return fmt.Errorf("the lab has no guest %q", g)
+	}
 	if err := c.install(ctx, guestTools); err != nil {
 		return err
 	}

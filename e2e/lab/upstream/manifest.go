@@ -29,6 +29,7 @@ type Manifest struct {
 	Images     []string // besides Busybox
 	// Components are further entries of spec.components, with their versions: {"calico": "v3.31.7"}.
 	Components map[string]string
+	Debian13   bool // adds the packages of that Guest
 }
 
 func (m Manifest) withDefaults() Manifest {
@@ -48,6 +49,10 @@ func (m Manifest) YAML() string {
 	for _, name := range slices.Sorted(maps.Keys(m.Components)) {
 		fmt.Fprintf(&components, "    %s: {version: %s}\n", name, m.Components[name])
 	}
+	systems := system("12", ISOURL)
+	if m.Debian13 {
+		systems += system("13", debian13ISOURL)
+	}
 	return partsComment() + fmt.Sprintf(`apiVersion: kubekey.kubesphere.io/v1alpha2
 kind: Manifest
 metadata:
@@ -55,8 +60,7 @@ metadata:
 spec:
   arches: [amd64]
   operatingSystems:
-    - {arch: amd64, type: linux, id: debian, version: "12", repository: {iso: {url: %q}}}
-  kubernetesDistributions:
+%s  kubernetesDistributions:
     - {type: kubernetes, version: v%s}
   components:
     containerRuntimes:
@@ -68,8 +72,12 @@ spec:
     helm: {version: v%s}
 %s  images:
     - %s
-`, ISOURL, strings.Join(m.versions(), "}\n    - {type: kubernetes, version: v"), m.Runtime.Type, m.Runtime.Version, Runc, CNI, Crictl, m.Etcd, Helm,
+`, systems, strings.Join(m.versions(), "}\n    - {type: kubernetes, version: v"), m.Runtime.Type, m.Runtime.Version, Runc, CNI, Crictl, m.Etcd, Helm,
 		&components, strings.Join(append([]string{Busybox}, m.Images...), "\n    - "))
+}
+
+func system(version, iso string) string {
+	return fmt.Sprintf("    - {arch: amd64, type: linux, id: debian, version: %q, repository: {iso: {url: %q}}}\n", version, iso)
 }
 
 // partsComment makes a Manifest differ when the Parts do, so that no bundle of earlier ones is taken for its own.
@@ -109,6 +117,11 @@ func (c *Cache) Prepare(ctx context.Context, m Manifest) error {
 	}
 	for _, reference := range m.Images {
 		if err := c.listedImage(ctx, reference); err != nil {
+			return err
+		}
+	}
+	if m.Debian13 {
+		if err := c.debian13ISO(ctx); err != nil {
 			return err
 		}
 	}

@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 			Use: "down", Short: "Remove the hosts, or what a killed test left", Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error { return lab.Clear(cmd.Context(), options) },
 		},
+		attached("vm GUEST...", "Add virtual machines: debian-12 or debian-13", 1, addVMs),
 		attached("build [FLAG...]", "Run kkbundle build against the lab's upstream", 0, func(l *lab.Lab, args []string) error {
 			return echoed(l.Build(args...))
 		}),
@@ -125,7 +126,7 @@ func fetchKubeadm(cmd *cobra.Command, versions []string) error {
 
 func up(ctx context.Context, m upstream.Manifest, args []string) error {
 	count, err := strconv.Atoi(args[0])
-	if err != nil || count < 1 {
+	if err != nil || count < 0 {
 		return fmt.Errorf("%q is not a number of hosts", args[0])
 	}
 	if err := prepare(ctx, m, nil); err != nil {
@@ -135,11 +136,29 @@ func up(ctx context.Context, m upstream.Manifest, args []string) error {
 	if err != nil {
 		return err
 	}
+	return errors.Join(l.WriteManifest("manifest.yaml", m), describeHosts(l))
+}
+
+func addVMs(l *lab.Lab, args []string) error {
+	var guests []upstream.Guest
+	for _, name := range args {
+		guests = append(guests, upstream.Guest(name))
+	}
+	if _, err := l.AddVMs(guests...); err != nil {
+		return err
+	}
+	return describeHosts(l)
+}
+
+func describeHosts(l *lab.Lab) error {
+	if len(l.Hosts) == 0 {
+		return nil
+	}
 	for _, h := range l.Hosts {
 		fmt.Println(h.Name, h.Address)
 	}
 	fmt.Println("manifest.yaml and cluster.yaml are in", lab.Dir)
-	return errors.Join(l.WriteManifest("manifest.yaml", m), os.WriteFile(lab.Path("cluster.yaml"), []byte(lab.ClusterFile(l.Hosts...)), 0o644))
+	return os.WriteFile(lab.Path("cluster.yaml"), []byte(lab.ClusterFile(l.Hosts...)), 0o644)
 }
 
 func withManifest(use, short string, argCount int, do func(context.Context, upstream.Manifest, []string) error) *cobra.Command {
@@ -149,12 +168,13 @@ func withManifest(use, short string, argCount int, do func(context.Context, upst
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(argCount)}
 	version := cmd.Flags().String("kubernetes", upstream.Kubernetes, "a version that conda-forge has")
 	runtimeName := cmd.Flags().String("runtime", "containerd", "containerd, containerd2 or docker")
+	debian13 := cmd.Flags().Bool("debian-13", false, "add the packages of that virtual machine")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		runtime, ok := runtimes[*runtimeName]
 		if !ok {
 			return fmt.Errorf("unknown runtime %q", *runtimeName)
 		}
-		return do(cmd.Context(), upstream.Manifest{Kubernetes: *version, Runtime: runtime}, args)
+		return do(cmd.Context(), upstream.Manifest{Kubernetes: *version, Runtime: runtime, Debian13: *debian13}, args)
 	}
 	return cmd
 }
