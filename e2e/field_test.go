@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
@@ -10,13 +11,22 @@ import (
 
 // TestField is the cluster that KubeKey's users most often describe: three control planes and two
 // workers behind haproxy, on Docker, reached as a sudo user with a password, with a chart addon.
-func TestField(t *testing.T) {
+func TestField(t *testing.T) { testField(t, "plugin: bridge") }
+
+// TestPartsField gives that cluster the Calico that it has in the field. The hosts' shared kernel has no IP-in-IP.
+func TestPartsField(t *testing.T) {
+	needParts(t, "https://docs.tigera.io/archive/v3.23/manifests/calico.yaml")
+	testField(t, "plugin: calico\n    calico: {ipipMode: Never}")
+}
+
+func testField(t *testing.T, network string) {
 	const (
 		version  = "1.21.2"
 		password = "open $esame"
 		greeting = "words that stay on site"
 	)
 	s := newScenario(t, "field", 5, version)
+	write(t, "cluster.yaml", strings.Replace(read(t, "cluster.yaml"), "plugin: bridge", network, 1))
 	s.build(t, upstream.Manifest{Kubernetes: version, Runtime: upstream.WithDocker, Images: []string{upstream.HAProxy}}, "cluster.yaml", "greeter.yaml")
 	for _, h := range s.Hosts {
 		check(t, h.AddUser("ops", password))

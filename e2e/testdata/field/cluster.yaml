@@ -17,7 +17,7 @@ spec:
   kubernetes: {version: v1.21.2, clusterName: cluster.local, autoRenewCerts: true, containerManager: docker}
   etcd: {type: kubeadm}
   network:
-    plugin: bridge # Calico's images cannot be had in the lab
+    plugin: bridge
     kubePodsCIDR: 10.233.64.0/18
     kubeServiceCIDR: 10.233.0.0/18
     multusCNI: {enabled: false}

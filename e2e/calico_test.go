@@ -1,0 +1,127 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/e2e/lab"
+	"kkbundle.dev/kkbundle/e2e/lab/upstream"
+)
+
+const (
+	calicoVersion = "v3.31.7"
+	calicoYAML    = "https://raw.githubusercontent.com/projectcalico/calico/" + calicoVersion + "/manifests/calico.yaml"
+	nodeLocalDNS  = "registry.k8s.io/dns/k8s-dns-node-cache:1.22.20"
+)
+
+// withCalico replaces the network of lab.ClusterFile. settings is a YAML flow mapping.
+func withCalico(file, settings string) string {
+	return strings.Replace(file, "{plugin: bridge}", "{plugin: calico, calico: "+settings+"}", 1)
+}
+
+// TestPartsCalicoVXLAN runs Calico without BGP, on hosts in namespaces.
+func TestPartsCalicoVXLAN(t *testing.T) {
+	needParts(t, calicoYAML)
+	s := newScenario(t, "", 3, upstream.Kubernetes)
+	file := func(hosts ...*lab.Host) string {
+		return withCalico(lab.ClusterFile(hosts...), "{vxlanMode: Always}") + "  kubernetes: {proxyMode: iptables, nodelocaldns: false}\n"
+	}
+	write(t, "cluster.yaml", file(s.Hosts[:2]...))
+	s.build(t, upstream.Manifest{}, "cluster.yaml")
+	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
+	s.mustInstall(t)
+	s.wantImagesFrom(t, embeddedRegistry+"/")
+
+	require(t, "a node is added, and pods talk through VXLAN", func(t *testing.T) {
+		write(t, "cluster.yaml", file(s.Hosts...))
+		s.mustInstall(t)
+		s.greet(t, "node2", "node3")
+		contains(t, "the route", s.routeToProbe(t, s.Hosts[1], "node3"), "dev vxlan.calico")
+	})
+	t.Run("a NetworkPolicy is enforced", func(t *testing.T) { testNetworkPolicy(t, s, "node2", "node3") })
+	require(t, "the network comes back after a restart", func(t *testing.T) {
+		for _, h := range s.Hosts {
+			check(t, h.Restart())
+		}
+		s.greet(t, "node3", "node2")
+		s.awaitRecovery(t)
+	})
+	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s) })
+}
+
+// TestPartsVMCalico is KubeKey's default network, which needs a kernel of its own: Calico with IP-in-IP and BGP, ipvs and nodelocaldns.
+func TestPartsVMCalico(t *testing.T) {
+	needParts(t, calicoYAML, nodeLocalDNS)
+	s := newScenario(t, "", 0, upstream.Kubernetes)
+	first := s.addVMs(t, upstream.Debian13)[0]
+	write(t, "cluster.yaml", withCalico(lab.ClusterFile(first), "{}"))
+	s.build(t, upstream.Manifest{Debian13: true}, "cluster.yaml")
+	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
+	s.install("-y").Must(t)
+
+	added := s.addVMs(t, upstream.Debian12)[0]
+	require(t, "a node is added, and pods talk through IP-in-IP", func(t *testing.T) {
+		write(t, "cluster.yaml", strings.Replace(withCalico(lab.ClusterFile(s.Hosts...), "{}"), "worker: [", "worker: [node1, ", 1))
+		s.install("-y").Must(t)
+		s.greet(t, "node2", "node1")
+		contains(t, "the route", s.routeToProbe(t, added, "node1"), "dev tunl0")
+		contains(t, "ipvs", added.Run("ipvsadm", "--save", "--numeric").Must(t), "10.233.0.3:53")
+	})
+	t.Run("pods ask the node's DNS cache", func(t *testing.T) {
+		_, err := s.cluster.InPod("node2", "169.254.25.10", "nslookup", "kubernetes.default.svc.cluster.local")
+		check(t, err)
+	})
+	t.Run("a NetworkPolicy is enforced", func(t *testing.T) { testNetworkPolicy(t, s, "node2", "node1") })
+	require(t, "the network comes back after a reboot", func(t *testing.T) {
+		for _, h := range s.Hosts {
+			check(t, h.Reboot())
+		}
+		s.awaitRecovery(t)
+		s.greet(t, "node1", "node2")
+	})
+	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s) })
+}
+
+func (s *scenario) probeAddress(t *testing.T, node string) string {
+	t.Helper()
+	return s.get(t, "{.items[0].status.podIP}", "pods", "-l", "app=on-"+node)
+}
+
+// routeToProbe returns a host's route to Greet's pod on a node.
+func (s *scenario) routeToProbe(t *testing.T, h *lab.Host, node string) string {
+	t.Helper()
+	return h.Run("ip", "route", "get", s.probeAddress(t, node)).Must(t)
+}
+
+const onlyFromFriends = `apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: friends}
+spec:
+  podSelector: {matchLabels: {app: on-NODE}}
+  ingress: [{from: [{podSelector: {matchLabels: {friend: "yes"}}}]}]
+`
+
+// testNetworkPolicy shuts out a pod that has greeted another, and lets it in again by a label.
+func testNetworkPolicy(t *testing.T, s *scenario, from, to string) {
+	url := "http://" + s.probeAddress(t, to) + ":8080"
+	s.fetch(t, from, url, "hello")
+	check(t, s.cluster.Apply(strings.Replace(onlyFromFriends, "NODE", to, 1)))
+	_, err := s.cluster.InPod(from, "download timed out", "sh", "-c", "wget -T 10 -qO- "+url+" 2>&1; true")
+	check(t, err)
+	s.cluster.Kubectl("label", "pods", "-l", "app=on-"+from, "friend=yes").Must(t)
+	_, err = s.cluster.Fetch(from, url, "hello")
+	check(t, errors.Join(err, s.cluster.Kubectl("delete", "networkpolicy", "friends").Err()))
+}
+
+func testDeleteCalico(t *testing.T, s *scenario) {
+	s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y").Must(t)
+	for _, h := range s.Hosts {
+		wantNoCluster(t, h)
+		wantNoNetworkLeft(t, h)
+		lacks(t, h.Name+"'s processes", h.Run("ps", "-eo", "comm").Must(t), "calico", "bird", "node-cache")
+		equal(t, "left on "+h.Name, h.Run("sh", "-c", "ls -d /etc/cni/net.d/* /opt/cni/bin/* /var/lib/calico/* /var/run/calico/* /var/log/calico/*").Stdout, "")
+	}
+}
