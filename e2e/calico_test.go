@@ -57,14 +57,15 @@ func TestPartsVMCalico(t *testing.T) {
 	needParts(t, calicoYAML, nodeLocalDNS)
 	s := newScenario(t, "", 0, upstream.Kubernetes)
 	first := s.addVMs(t, upstream.Debian13)[0]
-	write(t, "cluster.yaml", withCalico(lab.ClusterFile(first), "{}"))
+	const settings = "  kubernetes: {proxyMode: ipvs, nodelocaldns: true}\n"
+	write(t, "cluster.yaml", withCalico(lab.ClusterFile(first), "{}")+settings)
 	s.build(t, upstream.Manifest{Debian13: true}, "cluster.yaml")
 	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
 	s.install("-y").Must(t)
 
 	added := s.addVMs(t, upstream.Debian12)[0]
 	require(t, "a node is added, and pods talk through IP-in-IP", func(t *testing.T) {
-		write(t, "cluster.yaml", strings.Replace(withCalico(lab.ClusterFile(s.Hosts...), "{}"), "worker: [", "worker: [node1, ", 1))
+		write(t, "cluster.yaml", strings.Replace(withCalico(lab.ClusterFile(s.Hosts...), "{}"), "worker: [", "worker: [node1, ", 1)+settings)
 		s.install("-y").Must(t)
 		s.greet(t, "node2", "node1")
 		contains(t, "the route", s.routeToProbe(t, added, "node1"), "dev tunl0")

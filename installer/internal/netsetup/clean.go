@@ -48,6 +48,7 @@ var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanu
 			errs = append(errs, err)
 		}
 	}
+	c.clearIPVS(ctx)                              // This reads kube-proxy's sets and its link, which go next.
 	sets, _ := run(ctx, "ipset", "list", "-name") // It need not be installed.
 	for set := range strings.FieldsSeq(sets) {
 		if c.ownsSet(set) {
@@ -58,16 +59,14 @@ var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanu
 	for _, link := range present {
 		errs = append(errs, c.cleanLink(ctx, link))
 	}
+	for _, table := range c.tables() {
+		errs = append(errs, deleteTable(table))
+	}
 	// These fail only where there is nothing to flush.
 	for _, version := range []string{"-4", "-6"} {
 		_, _ = run(ctx, "ip", version, "route", "flush", "proto", routeProtocol)
 	}
 	for _, pods := range c.Pods {
-		table := "ip"
-		if pods.Addr().Is6() {
-			table = "ip6"
-		}
-		_, _ = run(ctx, "nft", "delete", "table", table, "kube-proxy")
 		for _, protocol := range routeProtocols[c.Network] {
 			_, _ = run(ctx, "ip", family(pods), "route", "flush", "root", pods.String(), "proto", protocol)
 		}
@@ -77,10 +76,7 @@ var CleanProc = host.NewProc("network.clean", func(ctx context.Context, c Cleanu
 
 func (c Cleanup) cleanLink(ctx context.Context, link net.Interface) error {
 	if !c.ownsLink(link.Name) {
-		return c.dropVIP(ctx, link)
-	}
-	if link.Name == ipvsLink {
-		clearIPVS(ctx, link)
+		return c.dropAddresses(ctx, link)
 	}
 	// Deleting one end of a pair deletes the other.
 	if _, err := run(ctx, "ip", "link", "delete", link.Name); err != nil && linkExists(link.Name) {
@@ -89,35 +85,35 @@ func (c Cleanup) cleanLink(ctx context.Context, link net.Interface) error {
 	return nil
 }
 
-// dropVIP takes away the address that a kube-vip which was killed has left on a link.
-func (c Cleanup) dropVIP(ctx context.Context, link net.Interface) error {
-	addresses, _ := link.Addrs()
-	for _, a := range addresses {
-		if held, err := netip.ParsePrefix(a.String()); err == nil && held.Addr() == c.VIP && held.IsSingleIP() {
-			_, err := run(ctx, "ip", "address", "delete", held.String(), "dev", link.Name)
-			return err
+// dropAddresses takes the cluster's addresses from a link that stays.
+func (c Cleanup) dropAddresses(ctx context.Context, link net.Interface) (err error) {
+	for _, held := range addressesOf(link.Name) {
+		if c.ownsAddress(link.Name, held) {
+			_, failed := run(ctx, "ip", "address", "delete", held.String(), "dev", link.Name)
+			err = errors.Join(err, failed)
 		}
 	}
-	return nil
+	return err
+}
+
+// addressesOf returns none for a link that is not there.
+func addressesOf(name string) (held []netip.Prefix) {
+	link, err := net.InterfaceByName(name)
+	if err != nil {
+		return nil
+	}
+	addresses, _ := link.Addrs()
+	for _, a := range addresses {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			held = append(held, prefix)
+		}
+	}
+	return held
 }
 
 func linkExists(name string) bool {
 	_, err := os.Stat("/sys/class/net/" + name)
 	return err == nil
-}
-
-// clearIPVS removes the virtual servers on the addresses that kube-proxy put on its link.
-func clearIPVS(ctx context.Context, link net.Interface) {
-	addresses, _ := link.Addrs()
-	saved, _ := run(ctx, "ipvsadm", "--save", "--numeric")
-	for line := range strings.Lines(saved) {
-		if f := strings.Fields(line); len(f) > 2 && f[0] == "-A" {
-			server, err := netip.ParseAddrPort(f[2])
-			if err == nil && slices.ContainsFunc(addresses, func(a net.Addr) bool { return strings.HasPrefix(a.String(), server.Addr().String()+"/") }) {
-				_, _ = run(ctx, "ipvsadm", "-D", f[1], f[2])
-			}
-		}
-	}
 }
 
 // removalScript returns the input for iptables-restore --noflush that removes our

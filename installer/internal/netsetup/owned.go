@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
@@ -17,6 +18,8 @@ type Cleanup struct {
 	Docker bool
 	// Network is the cluster's plugin, or empty on a host that was no node.
 	Network string
+	// ProxyMode is kube-proxy's, which Calico follows into nftables.
+	ProxyMode string
 	// Chains are the prefixes of that plugin's chains.
 	Chains []string
 	// Pods are the cluster's ranges, into which the plugin's routing daemon may have left routes.
@@ -57,6 +60,25 @@ func (c Cleanup) ownsLink(name string) bool {
 		(c.Docker && name == "docker0" || c.Network != "" && (name == ipvsLink || name == "nodelocaldns") || plugin != nil && plugin.MatchString(name))
 }
 
+// ownsAddress picks the address that a killed kube-vip has left, and Calico's on the IP-in-IP link, which the kernel does not let go.
+func (c Cleanup) ownsAddress(link string, held netip.Prefix) bool {
+	if c.Network == needs.NetworkCalico && link == "tunl0" {
+		return slices.ContainsFunc(c.Pods, func(pods netip.Prefix) bool { return pods.Contains(held.Addr()) })
+	}
+	return held.Addr() == c.VIP && held.IsSingleIP()
+}
+
+// tables names the cluster's own tables in nftables.
+func (c Cleanup) tables() []string {
+	switch {
+	case c.ProxyMode != needs.ProxyNFTables:
+		return nil
+	case c.Network == needs.NetworkCalico:
+		return []string{"kube-proxy", "calico"}
+	}
+	return []string{"kube-proxy"}
+}
+
 func (c Cleanup) ownsSet(name string) bool {
 	return c.Network != "" && hasPrefix(name, "KUBE-") && !hasPrefix(name, "KUBE-SRC-", "KUBE-DST-") ||
 		c.Network == needs.NetworkCalico && hasPrefix(name, "cali40", "cali60")
@@ -64,6 +86,10 @@ func (c Cleanup) ownsSet(name string) bool {
 
 // ownsRule reports whether a rule in someone else's chain is ours, although it leads to no chain of ours.
 func (c Cleanup) ownsRule(rule string) bool {
+	// nodelocaldns is killed at once, so that its successor finds its rules in place.
+	if c.Network != "" && slices.Contains(strings.Fields(rule), kubeadm.NodeLocalDNSAddress+"/32") {
+		return true
+	}
 	return c.Docker && slices.Contains(strings.Fields(rule), "docker0") && !hasPrefix(rule, "-A DOCKER-USER ") ||
 		c.Network == needs.NetworkCalico && strings.Contains(rule, `--comment "cali:`)
 }

@@ -68,6 +68,7 @@ func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ err
 			cleanup := netsetup.Cleanup{Before: st.Before, Docker: ownDocker}
 			if d := st.Cluster.Decisions; st.Membership != "" {
 				cleanup.Network, cleanup.Pods = d.Network, manifest.Network{KubePodsCIDR: d.PodCIDR}.PodCIDRs()
+				cleanup.ProxyMode = d.ProxyMode
 				cleanup.Chains = workloads.Needs(t.Cluster, d).Chains
 			}
 			if t.Balancer() == site.KubeVIP && st.Membership != "" {
