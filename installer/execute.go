@@ -149,6 +149,9 @@ func (r *run) apply(ctx context.Context, runner *engine.Runner) error {
 	go r.depot.Stock(stocking)
 	defer stopStocking()
 	err := runner.Run(ctx)
+	if err == nil {
+		err = r.flush(ctx)
+	}
 	stop()
 	shown.Close()
 	terminal := screen.Of(r.Stderr)

@@ -32,3 +32,5 @@ func unmountBelow(path string) error {
 	}
 	return nil
 }
+
+func syncFileSystem(dir *os.File) error { return unix.Syncfs(int(dir.Fd())) }

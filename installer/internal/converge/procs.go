@@ -26,4 +26,4 @@ var (
 )
 
 // Procs are the calls that the agent serves for this package.
-var Procs = []host.Procedure{lookProc, readProc, claimDirsProc, putProc, unpackProc, unitProc, releaseProc, keepProc, stopProc, removeProc}
+var Procs = []host.Procedure{lookProc, readProc, claimDirsProc, putProc, unpackProc, unitProc, releaseProc, keepProc, stopProc, removeProc, flushProc}

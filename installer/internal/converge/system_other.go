@@ -13,3 +13,4 @@ import (
 func unmountBelow(string) error             { return errors.ErrUnsupported }
 func copyLabel(*os.File, string)            {}
 func copyOwner(*os.File, fs.FileInfo) error { return nil }
+func syncFileSystem(*os.File) error         { return errors.ErrUnsupported }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -49,13 +50,13 @@ runtime_type = "io.containerd.kata.v2"`,
 }
 
 // eachContainerdConfig merges the settings into each file that a containerd of this generation may have.
-func eachContainerdConfig(t *testing.T, version2 bool, effective func(*testing.T, []byte) string) {
+func eachContainerdConfig(t *testing.T, version string, effective func(*testing.T, []byte) string) {
 	s := containerdSettings{
-		Version2: version2, Pause: pause, Socket: "/run/containerd/containerd.sock", DataDir: "/srv/containerd",
+		Version: version, Pause: pause, Socket: "/run/containerd/containerd.sock", DataDir: "/srv/containerd",
 		Accesses: map[string]access{"registry.test": {username: "ours", password: `"pa'ss\`}},
 	}
 	for name, c := range containerdCases {
-		if c.only2 && !version2 {
+		if c.only2 && !s.atLeast("2.0.0") {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
@@ -78,8 +79,24 @@ func eachContainerdConfig(t *testing.T, version2 bool, effective func(*testing.T
 }
 
 func TestContainerdConfig(t *testing.T) {
-	for _, version2 := range []bool{false, true} {
-		eachContainerdConfig(t, version2, func(_ *testing.T, text []byte) string { return string(text) })
+	for _, version := range []string{"1.7.27", "2.1.5"} {
+		eachContainerdConfig(t, version, func(_ *testing.T, text []byte) string { return string(text) })
+	}
+}
+
+func TestContainerdSyncsLayersWhereItCan(t *testing.T) {
+	setting := regexp.MustCompile(`\w*sync_fs = \w+`)
+	for _, c := range []struct{ version, old, want string }{
+		{"1.6.20~ds1", "", ""},
+		{"1.7.13", "", ""},
+		{"1.7.14", "", "image_pull_with_sync_fs = true"},
+		{"2.1.5", "", "sync_fs = true"},
+		{"2.1.5", "version = 3\nplugins.'" + diffPlugin + "'.sync_fs = false", "sync_fs = false"},
+	} {
+		config, err := containerdSettings{Version: c.version}.apply([]byte(c.old))
+		if got := strings.Join(setting.FindAllString(string(config.Text), -1), ", "); err != nil || got != c.want {
+			t.Errorf("%s: got %q, want %q; error %v", c.version, got, c.want, err)
+		}
 	}
 }
 
@@ -94,7 +111,7 @@ func TestRealContainerdReadsTheConfig(t *testing.T) {
 		}
 		version := strings.TrimPrefix(strings.Fields(string(out))[2], "v")
 		t.Run(version, func(t *testing.T) {
-			eachContainerdConfig(t, version >= "2", func(t *testing.T, text []byte) string {
+			eachContainerdConfig(t, version, func(t *testing.T, text []byte) string {
 				path := filepath.Join(t.TempDir(), "config.toml")
 				if err := os.WriteFile(path, text, 0o600); err != nil {
 					t.Fatal(err)

@@ -14,7 +14,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/installer/internal/state"
 	"kkbundle.dev/kkbundle/internal/host"
-	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/internal/needs"
 )
 
@@ -60,12 +59,12 @@ func (r runtime) containerd(ctx context.Context, h *site.Host) (converge.Set, er
 		}
 		set.Files = append(set.Files, unit)
 	}
-	err := r.configureContainerd(ctx, h, &set, kubeversion.CompareComponents(version, "2.0.0-0") >= 0)
+	err := r.configureContainerd(ctx, h, &set, version)
 	return set, err
 }
 
 // configureContainerd adds to a set the registries' files and then config.toml, which may hand settings over to them.
-func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *converge.Set, version2 bool) error {
+func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *converge.Set, version string) error {
 	accesses, err := r.accesses()
 	if err != nil {
 		return err
@@ -75,7 +74,7 @@ func (r runtime) configureContainerd(ctx context.Context, h *site.Host, set *con
 		return err
 	}
 	want := containerdSettings{
-		Version2: version2, Pause: r.Image(needs.Pause), Accesses: accesses, Nvidia: r.Spec.Kubernetes.NvidiaRuntime,
+		Version: version, Pause: r.Image(needs.Pause), Accesses: accesses, Nvidia: r.Spec.Kubernetes.NvidiaRuntime,
 		Socket: strings.TrimPrefix(criEndpoint(r.Site), "unix://"),
 	}
 	if dir := r.Spec.Registry.ContainerdDataDir; dir != containerdDataDir {

@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"kkbundle.dev/kkbundle/internal/kubeversion"
 )
 
 // containerdSettings is what Kubernetes needs of containerd's config.toml.
 type containerdSettings struct {
-	// Version2 is set for containerd 2 and later.
-	Version2 bool
+	// Version is containerd's.
+	Version  string
 	Pause    string
 	Socket   string
 	DataDir  string
@@ -36,13 +38,14 @@ const (
 	criPlugin        = "io.containerd.grpc.v1.cri"
 	criImagesPlugin  = "io.containerd.cri.v1.images"
 	criRuntimePlugin = "io.containerd.cri.v1.runtime"
+	diffPlugin       = "io.containerd.service.v1.diff-service"
 )
 
 // shortPluginNames maps the names of format 1 to those of format 2.
 var shortPluginNames = map[string]string{
 	"cri": criPlugin, "linux": "io.containerd.runtime.v1.linux", "cgroups": "io.containerd.monitor.v1.cgroups",
 	"opt": "io.containerd.internal.v1.opt", "restart": "io.containerd.internal.v1.restart", "scheduler": "io.containerd.gc.v1.scheduler",
-	"diff-service": "io.containerd.service.v1.diff-service", "aufs": "io.containerd.snapshotter.v1.aufs",
+	"diff-service": diffPlugin, "aufs": "io.containerd.snapshotter.v1.aufs",
 	"btrfs": "io.containerd.snapshotter.v1.btrfs", "zfs": "io.containerd.snapshotter.v1.zfs", "devmapper": "io.containerd.snapshotter.v1.devmapper",
 }
 
@@ -74,6 +77,7 @@ func (s containerdSettings) apply(old []byte) (containerdResult, error) {
 		images.set("sandbox_image", s.Pause)
 	}
 	s.setRuntimes(running)
+	s.syncLayers(root, images)
 
 	registries := images.at("registry")
 	result := containerdResult{Text: old, Inherited: takeInline(registries)}
@@ -102,6 +106,21 @@ func (s containerdSettings) apply(old []byte) (containerdResult, error) {
 	return result, err
 }
 
+func (s containerdSettings) atLeast(version string) bool {
+	return kubeversion.CompareComponents(s.Version, version) >= 0
+}
+
+// syncLayers has containerd write a layer to disk before it records it as unpacked. A power cut would otherwise leave
+// the layer with empty files, which no later pull mends. https://github.com/containerd/containerd/issues/5854
+func (s containerdSettings) syncLayers(root, images tree) {
+	switch {
+	case s.atLeast("2.0.0"): // The older setting would turn its transfer service off. https://github.com/containerd/containerd/pull/10284
+		root.at("plugins", diffPlugin).setDefault("sync_fs", true)
+	case s.atLeast("1.7.14"): // https://github.com/containerd/containerd/pull/9401
+		images.setDefault("image_pull_with_sync_fs", true)
+	}
+}
+
 // loginHost returns the host at which containerd logs in to a registry.
 func loginHost(name string) string {
 	if name == "docker.io" {
@@ -117,7 +136,7 @@ func (s containerdSettings) settleFormat(root tree) int64 {
 		return format
 	}
 	format = 2
-	if _, configured := root.node["plugins"]; s.Version2 && !configured {
+	if _, configured := root.node["plugins"]; s.atLeast("2.0.0") && !configured {
 		format = 3
 	}
 	root.set("version", format)

@@ -5,7 +5,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/site"
 )
 
-// DataDirs returns the folders that the cluster's runtime fills.
+// DataDirs returns the folders that the cluster's runtime fills, that of its images first.
 func DataDirs(s *site.Site) []converge.Dir {
 	if IsDocker(s) {
 		return runtime{s}.dockerDirs()

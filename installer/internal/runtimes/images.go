@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"kkbundle.dev/kkbundle/installer/internal/converge"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/site"
 	"kkbundle.dev/kkbundle/internal/host"
@@ -93,14 +94,16 @@ func (r runtime) pull(ctx context.Context, h *site.Host, images []string) error 
 	if IsDocker(r.Site) {
 		command = []string{"docker", "--config", kubeletDir, "pull", "--quiet"}
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, pulling := errgroup.WithContext(ctx)
 	group.SetLimit(3)
 	for _, image := range images {
 		group.Go(func() error {
-			_, err := h.Conn.Run(ctx, host.Command{Args: append(slices.Clone(command), image), Timeout: 20 * time.Minute})
+			_, err := h.Conn.Run(pulling, host.Command{Args: append(slices.Clone(command), image), Timeout: 20 * time.Minute})
 			return err
 		})
 	}
-	return engine.Explain(group.Wait(), nil,
-		"make sure that this host resolves, reaches and trusts "+r.Registry.Address()+", then run the same command again")
+	if err := group.Wait(); err != nil {
+		return engine.Explain(err, nil, "make sure that this host resolves, reaches and trusts "+r.Registry.Address()+", then run the same command again")
+	}
+	return converge.Flush(ctx, h.Conn, DataDirs(r.Site)[0].Path)
 }

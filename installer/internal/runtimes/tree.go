@@ -47,6 +47,13 @@ func (t tree) set(key string, value any) {
 	}
 }
 
+// setDefault leaves a value that the file has.
+func (t tree) setDefault(key string, value any) {
+	if _, has := t.node[key]; !has {
+		t.set(key, value)
+	}
+}
+
 func (t tree) remove(key string) {
 	if _, has := t.node[key]; has {
 		delete(t.node, key)
