@@ -5,17 +5,12 @@ package e2e
 import (
 	"testing"
 
-	"kkbundle.dev/kkbundle/e2e/lab"
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
-// TestDrift damages a running cluster, and installs again.
-func TestDrift(t *testing.T) {
-	s := newScenario(t, "", 2, upstream.Kubernetes)
+// testDrift damages a running cluster of a control plane and two workers, and installs again.
+func testDrift(t *testing.T, s *scenario) {
 	controlPlane, worker := s.Hosts[0], s.Hosts[1]
-	write(t, "cluster.yaml", lab.ClusterFile(s.Hosts...))
-	s.build(t, upstream.Manifest{})
-	s.install("-y").Must(t)
 	earlier := authorities(t, controlPlane)
 	repair := func(t *testing.T, planned ...string) {
 		t.Helper()
@@ -59,7 +54,7 @@ func TestDrift(t *testing.T) {
 		repair(t, "kube-apiserver.yaml")
 	})
 
-	s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1", "node2")
+	s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1", "node2", "node3")
 	s.greet(t, "node2", "node1")
 	wantAuthorities(t, controlPlane, earlier)
 	wantNoReset(t, read(t, installLog))

@@ -10,7 +10,7 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
-// TestInterruptions is one unlucky install: each run gets further than the last, and meets another mishap.
+// TestInterruptions is one unlucky install: each run gets further than the last, and meets another mishap. The cluster then drifts.
 func TestInterruptions(t *testing.T) {
 	s := newScenario(t, "", 3, upstream.Kubernetes)
 	controlPlane, unlucky := s.Hosts[0], s.Hosts[2]
@@ -63,7 +63,7 @@ func TestInterruptions(t *testing.T) {
 		s.restartDuringKubeadm(t, unlucky, "join", "/var/lib/kubelet/config.yaml")
 	})
 
-	t.Run("another operator's machine finishes it", func(t *testing.T) {
+	require(t, "another operator's machine finishes it", func(t *testing.T) {
 		home := lab.Path("colleague")
 		check(t, os.Mkdir(home, 0o700))
 		write(t, "colleague/cluster.yaml", read(t, "cluster.yaml"))
@@ -76,6 +76,7 @@ func TestInterruptions(t *testing.T) {
 		wantNoReset(t, read(t, installLog)+read(t, "colleague/"+installLog))
 		s.install("--dry-run").Want(t, 0, nothingToDo)
 	})
+	t.Run("drift", func(t *testing.T) { testDrift(t, s) })
 }
 
 // restartDuringKubeadm runs an install, and cuts a host's power once its kubeadm has written a file.

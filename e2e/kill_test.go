@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -16,61 +15,74 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
-// A killTarget is a cluster, with what an undisturbed install of it was seen to do.
+// A killTarget is a cluster whose install is disturbed.
 type killTarget struct {
 	name, file string
 	// finished, if set, checks the effects that only this cluster has.
 	finished func(t *testing.T)
-
-	steps    []string
-	duration time.Duration
 }
 
-// TestKill ends an install with SIGKILL, and runs it again. Between them, its two clusters have every step.
+// TestKill ends an install with SIGKILL again and again, until a run gets through. Between them, its two clusters have every step.
 func TestKill(t *testing.T) {
-	const moments = 20
 	s := newScenario(t, "", 2, upstream.Kubernetes)
 	s.build(t, upstream.Manifest{Images: []string{upstream.HAProxy}})
 	targets := killTargets(t, s)
-	var steps []string
-	for _, target := range targets {
-		target.rehearse(t, s)
-		for _, step := range target.steps {
-			if !slices.Contains(steps, step) {
-				steps = append(steps, step)
-			}
-		}
-	}
-
-	t.Run("step", func(t *testing.T) {
-		var count killCount
-		for i, step := range steps {
-			target := targets[i%2]
-			if !slices.Contains(target.steps, step) {
-				target = targets[1-i%2]
-			}
-			count.run(t, s, step, func(t *testing.T) {
-				target.prepare(t, s)
-				run := s.startInstall(t)
-				check(t, run.WaitFor(": "+step+": "))
-				target.recoverFrom(t, s, run.Kill())
-			})
-		}
-		t.Logf("%d of %d kills were recovered from; there are %d steps", count.recovered, count.tried, len(steps))
-	})
-
-	t.Run("moment", func(t *testing.T) {
-		var count killCount
-		random := rand.New(rand.NewPCG(1, 4))
-		for i := range moments {
-			target, fraction := targets[i%2], random.Float64()
-			count.run(t, s, fmt.Sprintf("%02d", i), func(t *testing.T) { target.recoverFrom(t, s, target.killAt(t, s, fraction)) })
-		}
-		t.Logf("%d of %d kills at random moments were recovered from", count.recovered, count.tried)
-	})
+	t.Run("step", func(t *testing.T) { killInEachStep(t, s, targets) })
+	t.Run("moment", func(t *testing.T) { killAtMoments(t, s, targets) })
 }
 
-func killTargets(t *testing.T, s *scenario) []*killTarget {
+// killInEachStep kills each run as it enters a step in which none has been killed. A run may finish a short step
+// while it is being killed in another, so the clusters are made anew until no step is left.
+func killInEachStep(t *testing.T, s *scenario, targets []killTarget) {
+	const mostClusters = 10
+	var wanted, killed []string
+	left := func() []string {
+		return slices.DeleteFunc(slices.Clone(wanted), func(step string) bool { return slices.Contains(killed, step) })
+	}
+	for i := 0; i < len(targets) || len(left()) > 0; i++ {
+		if i == mostClusters {
+			t.Fatalf("no run was killed in %q", left())
+		}
+		target := targets[i%len(targets)]
+		target.prepare(t, s)
+		wanted = append(wanted, plannedSteps(t, s)...)
+		target.install(t, s, func(run *lab.Process, _ time.Duration) bool {
+			for _, line := range progressLine.FindAllStringSubmatch(run.Output(), -1) {
+				if step := line[1]; !slices.Contains(killed, step) {
+					killed = append(killed, step)
+					return true
+				}
+			}
+			return false
+		})
+	}
+	t.Logf("kills in %d steps were recovered from", len(killed))
+}
+
+// killAtMoments kills each run at a seeded time after its first change. The times grow, so that the longest step is got through.
+func killAtMoments(t *testing.T, s *scenario, targets []killTarget) {
+	const moments = 20
+	random := rand.New(rand.NewPCG(1, 4))
+	kills := 0
+	for i := 0; kills < moments; i++ {
+		target := targets[i%len(targets)]
+		target.prepare(t, s)
+		longest := 6 * time.Second
+		next := time.Duration(random.Int64N(int64(longest)))
+		target.install(t, s, func(_ *lab.Process, working time.Duration) bool {
+			if working <= next {
+				return false
+			}
+			kills++
+			longest += 2 * time.Second
+			next = time.Duration(random.Int64N(int64(longest)))
+			return true
+		})
+	}
+	t.Logf("%d kills at random moments were recovered from", kills)
+}
+
+func killTargets(t *testing.T, s *scenario) []killTarget {
 	plain := lab.ClusterFile(s.Hosts...)
 	const extras = `  controlPlaneEndpoint: {internalLoadbalancer: haproxy}
   system:
@@ -78,7 +90,7 @@ func killTargets(t *testing.T, s *scenario) []*killTarget {
     postClusterInstall: [{name: second, bash: touch /root/second}]
     postInstall: [{name: third, bash: touch /root/third}]
 `
-	return []*killTarget{{
+	return []killTarget{{
 		name: "two control planes with stacked etcd",
 		file: strings.Replace(plain, "control-plane: [node1]", "control-plane: [node1, node2]", 1),
 	}, {
@@ -91,27 +103,9 @@ func killTargets(t *testing.T, s *scenario) []*killTarget {
 	}}
 }
 
-type killCount struct{ tried, recovered int }
-
-// run runs one case. Its hosts are gone by the end of the scenario, so their journals are shown at once.
-func (c *killCount) run(t *testing.T, s *scenario, name string, test func(t *testing.T)) {
-	t.Run(name, func(t *testing.T) {
-		c.tried++
-		t.Cleanup(func() {
-			if !t.Failed() {
-				c.recovered++
-				return
-			}
-			for _, h := range s.Hosts {
-				t.Logf("journals of %s\n%s", h.Name, h.Journals())
-			}
-		})
-		test(t)
-	})
-}
-
-func (k *killTarget) prepare(t *testing.T, s *scenario) {
+func (k killTarget) prepare(t *testing.T, s *scenario) {
 	t.Helper()
+	t.Log(k.name)
 	check(t, s.Renew())
 	forgetRuns(t)
 	write(t, "cluster.yaml", k.file)
@@ -119,61 +113,56 @@ func (k *killTarget) prepare(t *testing.T, s *scenario) {
 
 var progressLine = regexp.MustCompile(`(?m)^ *[\d.:ms]+ node\d+: ([a-z-]+): .*$`)
 
-// rehearse times an install. To the plan's steps it adds those whose work only arises during the run.
-func (k *killTarget) rehearse(t *testing.T, s *scenario) {
+func plannedSteps(t *testing.T, s *scenario) (steps []string) {
 	t.Helper()
-	k.prepare(t, s)
 	var planned struct{ Plan []struct{ Step string } }
 	check(t, json.Unmarshal([]byte(s.install("--dry-run", "--json").Must(t)), &planned))
 	if len(planned.Plan) == 0 {
 		t.Fatal("the plan has no steps")
 	}
 	for _, p := range planned.Plan {
-		k.steps = append(k.steps, p.Step)
+		steps = append(steps, p.Step)
 	}
-	started := time.Now()
-	result := s.install("-y")
-	result.Must(t)
-	k.duration = time.Since(started)
-	for _, line := range progressLine.FindAllStringSubmatch(result.Stderr, -1) {
-		k.steps = append(k.steps, line[1])
-	}
+	return steps
 }
 
-// killAt kills an install after a fraction of its time. One that has ended by then is timed, and done again.
-func (k *killTarget) killAt(t *testing.T, s *scenario, fraction float64) lab.Result {
+// A killSwitch is asked every few milliseconds, with the time since the run's first change, whether to kill it now.
+type killSwitch func(run *lab.Process, working time.Duration) bool
+
+// install runs the install until one run is not killed, and checks the cluster.
+func (k killTarget) install(t *testing.T, s *scenario, due killSwitch) {
 	t.Helper()
+	var earlier []string
 	for {
-		k.prepare(t, s)
-		started, run := time.Now(), s.startInstall(t)
-		select {
-		case <-run.Done():
-		case <-time.After(time.Duration(fraction * float64(k.duration))):
+		result := runUntil(s.startInstall(t), due)
+		wantAuthorities(t, s.Hosts[0], earlier)
+		if result.Code != -1 {
+			result.Must(t)
+			break
 		}
-		result := run.Kill()
-		if result.Code == -1 {
-			return result
-		}
-		result.Must(t)
-		k.duration = time.Since(started)
+		earlier = authorities(t, s.Hosts[0])
 	}
-}
-
-// recoverFrom runs the install again after a kill, and checks the cluster.
-func (k *killTarget) recoverFrom(t *testing.T, s *scenario, killed lab.Result) {
-	t.Helper()
-	killed.Want(t, -1)
-	seen := append([]string{"the start"}, progressLine.FindAllString(killed.Stderr, -1)...)
-	t.Logf("%s: killed after %s", k.name, strings.TrimSpace(seen[len(seen)-1]))
-	earlier := authorities(t, s.Hosts[0])
-
-	s.install("-y").Must(t)
 	equal(t, "nodes", s.get(t, readiness, "nodes"), "node1=True node2=True")
 	s.wantDNS(t)
-	wantAuthorities(t, s.Hosts[0], earlier)
 	wantNoReset(t, read(t, installLog))
 	if k.finished != nil {
 		k.finished(t)
 	}
 	s.install("--dry-run").Want(t, 0, nothingToDo)
+}
+
+func runUntil(run *lab.Process, due killSwitch) lab.Result {
+	started := time.Now()
+	for {
+		select {
+		case <-run.Done():
+			return run.Wait()
+		case <-time.After(5 * time.Millisecond):
+		}
+		if !progressLine.MatchString(run.Output()) {
+			started = time.Now()
+		} else if due(run, time.Since(started)) {
+			return run.Kill()
+		}
+	}
 }
