@@ -12,7 +12,7 @@ import (
 )
 
 func withHosts(ctx context.Context, binary string, out io.Writer) (err error) {
-	heading(out, "Prepare a stand-in for the Internet (the first time, this compiles etcd and CoreDNS)")
+	heading(out, "Prepare a stand-in for the Internet (the first time, this compiles etcd and CoreDNS, and without micromamba Kubernetes too)")
 	var manifest upstream.Manifest
 	if err := lab.Prepare(ctx, manifest, out); err != nil {
 		return err

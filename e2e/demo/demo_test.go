@@ -12,7 +12,7 @@ func TestWithoutHosts(t *testing.T) {
 	if output, err := exec.Command("go", "build", "-o", binary, "kkbundle.dev/kkbundle/cmd/kkbundle").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	t.Setenv("PATH", "") // no micromamba, so no lab
+	t.Setenv("PATH", "") // no apt-get, so no lab
 
 	var out strings.Builder
 	if err := run(t.Context(), []string{binary}, &out); err != nil {

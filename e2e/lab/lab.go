@@ -68,10 +68,8 @@ func Unavailable() error {
 	if os.Geteuid() != 0 {
 		return errors.New("the lab needs root")
 	}
-	for _, program := range []string{"micromamba", "apt-get"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return fmt.Errorf("the lab needs %s", program)
-		}
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return errors.New("the lab needs apt-get")
 	}
 	if output, err := exec.Command("unshare", "--net", "--mount", "--pid", "--fork", "true").CombinedOutput(); err != nil {
 		return fmt.Errorf("the lab needs to make namespaces: %w: %s", err, strings.TrimSpace(string(output)))

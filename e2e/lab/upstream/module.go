@@ -3,7 +3,9 @@ package upstream
 import (
 	"context"
 	"encoding/json"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 )
 
@@ -13,10 +15,21 @@ type module struct {
 	// binaries maps each output file to its main package.
 	binaries map[string]string
 	ldflags  string
-	// cgo is for a module with C code, which is linked statically.
-	cgo bool
-	// edits are flags for `go mod edit`.
-	edits []string
+	// env has variables for the go command.
+	env   []string
+	edits []edit
+}
+
+// An edit replaces every match of a pattern in one of a module's files.
+type edit struct{ file, pattern, replacement string }
+
+func (e edit) apply(dir string) error {
+	file := filepath.Join(dir, e.file)
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	return writeFile(file, regexp.MustCompile(e.pattern).ReplaceAllString(string(text), e.replacement), 0o644)
 }
 
 // download returns the directory of the module's source, which is read-only.
@@ -35,23 +48,28 @@ func (m module) build(ctx context.Context, dir string) error {
 	if err := emptyDir(dir); err != nil {
 		return err
 	}
-	source, err := m.download(ctx, dir)
+	downloaded, err := m.download(ctx, dir)
 	if err != nil {
 		return err
 	}
-	modFile := filepath.Join(dir, "go.mod")
-	commands := [][]string{
-		{"install", "-m", "644", "go.mod", "go.sum", dir},
-		append(append([]string{"go", "mod", "edit", "-fmt"}, m.edits...), modFile),
+	source := filepath.Join(dir, "source")
+	if err := os.CopyFS(source, os.DirFS(downloaded)); err != nil {
+		return err
 	}
-	build := []string{"go", "build", "-mod=mod", "-modfile=" + modFile, "-buildvcs=false", "-ldflags=-s -extldflags=-static " + m.ldflags}
-	if m.cgo {
-		build = slices.Concat([]string{"env", "CGO_ENABLED=1"}, build, []string{"-tags=netgo,osusergo"})
+	for _, e := range m.edits {
+		if err := e.apply(source); err != nil {
+			return err
+		}
 	}
+	// Without the tags, a static binary with cgo would need the C library's plugins.
+	build := slices.Concat([]string{"env", "GOFLAGS=-mod=mod"}, m.env,
+		[]string{"go", "build", "-tags=netgo,osusergo", "-ldflags=-s -extldflags=-static " + m.ldflags})
 	for file, pkg := range m.binaries {
-		commands = append(commands, slices.Concat(build, []string{"-o", filepath.Join(dir, "bin", file), pkg}))
+		if err := run(ctx, source, slices.Concat(build, []string{"-o", filepath.Join(dir, "bin", file), pkg})); err != nil {
+			return err
+		}
 	}
-	return run(ctx, source, commands...)
+	return os.RemoveAll(source)
 }
 
 // fromModule is the recipe of a part that holds a module's binaries, in name/bin.

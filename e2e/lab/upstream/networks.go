@@ -60,7 +60,9 @@ func (c *Cache) flannelImage(ctx context.Context) error {
 		version:  flannelVersion,
 		binaries: map[string]string{"opt/bin/flanneld": ".", "opt/bin/install-conf": "./cmd/install_conf"},
 		ldflags:  "-X " + path + "/pkg/version.Version=" + flannelVersion,
-		cgo:      true,
+		env:      []string{"CGO_ENABLED=1"},
+		// No scenario can use Tencent Cloud's backend, and not every module proxy serves its SDK.
+		edits: []edit{{"main.go", `_ ".*/backend/tencentvpc"`, ""}},
 	})
 	return c.once(ctx, "image-flannel", func(ctx context.Context) error {
 		return c.pushImages(ctx, []image{{
@@ -79,8 +81,8 @@ func (c *Cache) multusImage(ctx context.Context) error {
 		version:  multusVersion,
 		binaries: map[string]string{"usr/src/multus-cni/bin/multus": "./cmd"},
 		ldflags:  "-X " + path + "/pkg/multus.version=" + multusVersion,
-		// Earlier versions crash when built with Go 1.18 or later: https://github.com/json-iterator/go/issues/608
-		edits: []string{"-require=github.com/json-iterator/go@v1.1.12", "-require=github.com/modern-go/reflect2@v1.0.2"},
+		// The Dockerfile's Go. The entry point writes the API server's IPv4 address in brackets, which today's net/url refuses.
+		env: []string{"GOTOOLCHAIN=go1.17.9"},
 	}
 	return c.once(ctx, "image-multus", func(ctx context.Context) error {
 		dir, err := source.download(ctx, c.dir)

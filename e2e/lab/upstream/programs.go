@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 )
@@ -11,6 +12,9 @@ import (
 // conda installs packages from conda-forge into the cache's folder of that name.
 func (c *Cache) conda(ctx context.Context, name string, packages ...string) error {
 	return c.once(ctx, name, func(ctx context.Context) error {
+		if !hasMicromamba() {
+			return fmt.Errorf("only Kubernetes %s and helm can be compiled: put micromamba (https://mamba.readthedocs.io) on PATH to get the rest", Kubernetes)
+		}
 		if err := os.RemoveAll(c.Path(name)); err != nil {
 			return err
 		}
@@ -18,12 +22,46 @@ func (c *Cache) conda(ctx context.Context, name string, packages ...string) erro
 	})
 }
 
-func (c *Cache) helm(ctx context.Context) error { return c.conda(ctx, "helm", "kubernetes-helm="+Helm) }
+func hasMicromamba() bool {
+	_, err := exec.LookPath("micromamba")
+	return err == nil
+}
+
+func (c *Cache) helm(ctx context.Context) error {
+	if hasMicromamba() {
+		return c.conda(ctx, "helm", "kubernetes-helm="+Helm)
+	}
+	return c.fromModule("helm", module{
+		path:     "helm.sh/helm/v3",
+		version:  "v" + Helm,
+		binaries: map[string]string{"helm": "./cmd/helm"},
+		ldflags:  "-X helm.sh/helm/v3/internal/version.version=v" + Helm,
+	})(ctx)
+}
 
 // KubernetesDir returns the folder with kubeadm, kubectl and the other programs of a version.
 func (c *Cache) KubernetesDir(ctx context.Context, version string) (string, error) {
 	name := "kubernetes-" + version
+	if version == Kubernetes && !hasMicromamba() {
+		return c.Path(name, "bin"), c.fromModule(name, kubernetesModule())(ctx)
+	}
 	return c.Path(name, "bin"), c.conda(ctx, name, "kubernetes-server="+version, "kubernetes-node="+version, "kubernetes-client="+version)
+}
+
+// https://github.com/kubernetes/kubernetes/blob/v1.34.3/hack/lib/version.sh
+func kubernetesModule() module {
+	numbers := strings.Split(Kubernetes, ".")
+	m := module{path: "k8s.io/kubernetes", version: "v" + Kubernetes, binaries: map[string]string{}}
+	// A download lacks the staging directory, whose modules are published as v0.
+	// https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/README.md
+	m.edits = []edit{{"go.mod", `=> \./staging/src/(\S+)`, "=> $1 v0." + numbers[1] + "." + numbers[2]}}
+	for binary := range strings.FieldsSeq("kubeadm kubelet kubectl kube-apiserver kube-controller-manager kube-scheduler kube-proxy") {
+		m.binaries[binary] = "./cmd/" + binary
+	}
+	for _, pkg := range []string{"k8s.io/client-go/pkg/version", "k8s.io/component-base/version"} {
+		m.ldflags += fmt.Sprintf(" -X %[1]s.gitVersion=%[2]s -X %[1]s.gitMajor=%[3]s -X %[1]s.gitMinor=%[4]s", pkg, m.version, numbers[0], numbers[1])
+	}
+	return m
 }
 
 // Kubeadm fetches a version's kubeadm without the rest of Kubernetes, and returns its path.
