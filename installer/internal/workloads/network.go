@@ -153,6 +153,11 @@ func (p *planner) multusObjects() (kubeyaml.Objects, error) {
 		set.PodSpec().Delete("initContainers")
 		mainContainer(set).Set([]string{"/entrypoint.sh"}, "command")
 		mainContainer(set).Append("args", "--cni-version=0.3.1")
+		// A pod that starts before this file is there silently gets no second interface.
+		// With no plugin, the script waits for an addon's, and addons wait for it to be ready.
+		if p.Decisions.Network != needs.NetworkNone {
+			mainContainer(set).Set([]string{"test", "-f", "/host/etc/cni/net.d/00-multus.conf"}, "readinessProbe", "exec", "command")
+		}
 	}
 	return objects, err
 }

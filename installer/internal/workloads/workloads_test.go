@@ -117,6 +117,16 @@ func TestAnOldMultusGetsAnswersThatItCanRead(t *testing.T) {
 	}
 }
 
+func TestAnOldMultusIsReadyOnceItIsConfigured(t *testing.T) {
+	multusOver := func(plugin string) string {
+		c := nt.Cluster(t, "network: {plugin: "+plugin+", multusCNI: {enabled: true}}")
+		all, _ := plan(t, input(t, "v1.34.3", c, "", "a/multus-cni:v3.9.3"))
+		return flat(named(t, all, "multus").YAML)
+	}
+	nt.Contains(t, multusOver("bridge"), "readinessProbe: exec: command:", "/host/etc/cni/net.d/00-multus.conf")
+	nt.Lacks(t, multusOver("none"), "readinessProbe")
+}
+
 func TestFlannel(t *testing.T) {
 	c := nt.Cluster(t, "controlPlaneEndpoint: {internalLoadbalancer: haproxy}\nnetwork: {plugin: flannel, "+dualStack+", flannel: {directRouting: true}, calico: {vethMTU: 1400}}")
 	all, warnings := plan(t, input(t, "v1.25.3", c, "testdata/flannel.yaml"))
