@@ -99,7 +99,8 @@ func (r *Renewal) ControlPlane(_ context.Context, h *site.Host) (work engine.Wor
 	if !h.Joined() {
 		return nil, nil
 	}
-	for _, names := range [][]string{{"kube-apiserver"}, {"kube-controller-manager", "kube-scheduler"}} { // The others need the API server.
+	clients := append([]string{"kube-controller-manager", "kube-scheduler"}, control.AdminConfReaders(r.Site)...)
+	for _, names := range [][]string{{"kube-apiserver"}, clients} { // The others need the API server.
 		work.Add("restart "+strings.Join(names, " and ")+", and wait", func(ctx context.Context) error {
 			var restarts errgroup.Group
 			for _, name := range names {

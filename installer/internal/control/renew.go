@@ -34,9 +34,15 @@ type Renewal struct {
 	Kubeconfigs []string `json:"kubeconfigs"`
 }
 
+// AdminConfReaders names the static pods, besides kubeadm's, that must restart when admin.conf is renewed.
+// A kube-vip that does not hold the address never exits, so with an expired certificate it could never take over.
+// https://github.com/kube-vip/kube-vip/blob/v0.7.2/pkg/manager/manager.go
+func AdminConfReaders(s *site.Site) []string { return only(s.Balancer() == site.KubeVIP, site.KubeVIP) }
+
 // renewalOf returns the settings for renewing one control plane's certificates.
 func (c *Cluster) renewalOf(h *site.Host) Renewal {
 	r := Renewal{DaysLeft: 30, Command: []string{Kubeadm}, Docker: runtimes.IsDocker(c.Site), Pods: StaticPods(c.Site, h)}
+	r.Pods = append(r.Pods, AdminConfReaders(c.Site)...)
 	if c.Traits.AlphaCerts {
 		r.Command = append(r.Command, "alpha")
 	}

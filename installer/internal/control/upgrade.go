@@ -86,6 +86,9 @@ func (c *Cluster) Upgrade(ctx context.Context, h *site.Host) (work engine.Work, 
 		return nil, err
 	} else if !bytes.Contains(have[apiServer.Path()], []byte(":"+version+"\n")) {
 		work.Add("renew the certificates", run(append(only(c.Traits.AlphaCerts, "alpha"), "certs", "renew", "all")...))
+		for _, name := range AdminConfReaders(c.Site) {
+			work.Add("restart "+name, StaticPod{c.Site, h, name}.Restart)
+		}
 	}
 	for _, together := range [][]string{{"etcd"}, {"kube-apiserver"}, {"kube-controller-manager", "kube-scheduler"}} {
 		if !slices.Contains(StaticPods(c.Site, h), together[0]) {

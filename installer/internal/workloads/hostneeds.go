@@ -50,9 +50,8 @@ func Needs(c *manifest.Cluster, d needs.Decisions) NetworkNeeds {
 	case needs.NetworkCilium:
 		n = ciliumNeeds(d)
 	}
-	if c.Spec.Network.MultusCNI.Enabled {
-		n.Paths = append(n.Paths, "/etc/cni/net.d/00-multus.conf", "/etc/cni/net.d/multus.d", "/opt/cni/bin/multus", "/var/lib/cni/multus")
-	}
+	// A node records its paths once, and Multus may be enabled later.
+	n.Paths = append(n.Paths, "/etc/cni/net.d/00-multus.conf", "/etc/cni/net.d/multus.d", "/opt/cni/bin/multus", "/var/lib/cni/multus")
 	if d.NodeLocalDNS {
 		n.Modules = append(n.Modules, "dummy")
 		n.Interfaces = append(n.Interfaces, "nodelocaldns")
