@@ -64,6 +64,14 @@ func TestWhoseChains(t *testing.T) {
 	}
 }
 
+func TestFlannelsTablesAreOursOnlyWithFlannel(t *testing.T) {
+	for network, want := range map[string]string{needs.NetworkBridge: "kube-proxy", needs.NetworkFlannel: "kube-proxy flannel-ipv4 flannel-ipv6"} {
+		if got := strings.Join(Cleanup{Network: network, ProxyMode: needs.ProxyNFTables}.tables(), " "); got != want {
+			t.Errorf("%s: got %s, want %s", network, got, want)
+		}
+	}
+}
+
 func TestWhoseLinks(t *testing.T) {
 	all := strings.Fields("eth0 cni0 cni01 flannel.1 cali0123456789a calibrate0 vxlan.calico cilium_host kube-ipvs0 nodelocaldns docker0")
 	for network, want := range map[string]string{

@@ -75,6 +75,8 @@ func (c Cleanup) tables() []string {
 		return nil
 	case c.Network == needs.NetworkCalico:
 		return []string{"kube-proxy", "calico"}
+	case c.Network == needs.NetworkFlannel: // https://github.com/flannel-io/flannel/blob/v0.28.9/pkg/trafficmngr/nftables/nftables.go
+		return []string{"kube-proxy", "flannel-ipv4", "flannel-ipv6"}
 	}
 	return []string{"kube-proxy"}
 }
