@@ -13,6 +13,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // cycloneDXSchema compiles the specification's own schema, which the cyclonedx-go module ships.
@@ -20,7 +21,7 @@ func cycloneDXSchema(t *testing.T) *jsonschema.Schema {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Dir}}", "github.com/CycloneDX/cyclonedx-go").Output()
 	if err != nil {
-		t.Skipf("the go command cannot find the schema: %v", err)
+		testenv.Missing(t, "the go command cannot find the schema: %v", err)
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.AssertFormat()

@@ -11,14 +11,13 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/bundletest"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
-// runTool runs another project's program, which must succeed without a warning. It skips the test if there is none.
+// runTool runs another project's program, which must succeed without a warning. It ends the test if there is none.
 func runTool(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	if _, err := exec.LookPath(args[0]); err != nil {
-		t.Skipf("%s is not installed", args[0])
-	}
+	testenv.Binary(t, args[0])
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Stderr, cmd.Env = dir, &stderr, append(os.Environ(), "LC_ALL=C.UTF-8")

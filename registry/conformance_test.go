@@ -21,7 +21,11 @@ var conformanceCounts = regexp.MustCompile(`(?s)OCI Conformance Result: Pass.*?T
 
 // conforms runs the OCI distribution conformance suite, which `make conformance` puts on PATH.
 func conforms(t *testing.T, settings ...string) {
-	suite := exec.CommandContext(t.Context(), program(t, "conformance"))
+	binary, err := exec.LookPath("conformance")
+	if err != nil { // No failure even in CI: that target builds the suite, or fails itself.
+		t.Skip("'make conformance' runs this test")
+	}
+	suite := exec.CommandContext(t.Context(), binary)
 	suite.Dir, suite.Env = t.TempDir(), append(os.Environ(), append(settings, "OCI_VERSION=1.1")...)
 	output, err := suite.CombinedOutput()
 	// Its verdict counts, and not its exit code: that is 0 if it cannot start, and without pushes it crashes over its YAML report.

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -98,15 +97,6 @@ func isolate(t *testing.T) string {
 	check(t, os.Unsetenv("REGISTRY_AUTH_FILE"))
 	t.Setenv("CONTAINERS_REGISTRIES_CONF", writeFile(t, filepath.Join(home, "registries.conf"), ""))
 	return home
-}
-
-func program(t *testing.T, name string) string {
-	t.Helper()
-	path, err := exec.LookPath(name)
-	if err != nil {
-		t.Skipf("%s is not installed", name)
-	}
-	return path
 }
 
 // interceptor may answer a request in the registry's place, and then returns true.

@@ -11,12 +11,14 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/bcrypt"
+
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // startProgram runs a server until the test ends, and returns what the pattern's group matches in its log.
 func startProgram(t *testing.T, ready string, args ...string) string {
 	t.Helper()
-	cmd := exec.Command(program(t, args[0]), args[1:]...)
+	cmd := exec.Command(testenv.Binary(t, args[0]), args[1:]...)
 	cmd.Env = append(cmd.Environ(), "OTEL_TRACES_EXPORTER=none")
 	stderr := must(cmd.StderrPipe())
 	check(t, cmd.Start())
@@ -35,7 +37,7 @@ func startProgram(t *testing.T, ready string, args ...string) string {
 
 func runProgram(t *testing.T, args ...string) string {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), program(t, args[0]), args[1:]...).CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), testenv.Binary(t, args[0]), args[1:]...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", strings.Join(args, " "), err, output)
 	}

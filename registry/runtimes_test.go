@@ -19,11 +19,12 @@ import (
 	"kkbundle.dev/kkbundle/internal/bundletest"
 	"kkbundle.dev/kkbundle/internal/diskspace"
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 func needsMounts(t *testing.T) {
 	t.Helper()
-	if output, err := exec.Command(program(t, "unshare"), "--mount", "true").CombinedOutput(); err != nil {
+	if output, err := exec.Command(testenv.Binary(t, "unshare"), "--mount", "true").CombinedOutput(); err != nil {
 		t.Skipf("this needs root: %s", output)
 	}
 }
@@ -34,7 +35,7 @@ func confined(t *testing.T, args ...string) []string {
 	const script = `mount -t tmpfs none /run && mount -t tmpfs none /etc && mount --bind -o ro /proc/sys /proc/sys &&
 echo "127.0.0.1 localhost docker.io registry.kkbundle.internal hub.kkbundle.internal" >/etc/hosts &&
 echo root:x:0: >/etc/group && exec "$@"`
-	return append([]string{"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script, "sh", program(t, args[0])}, args[1:]...)
+	return append([]string{"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script, "sh", testenv.Binary(t, args[0])}, args[1:]...)
 }
 
 // flattened runs a registry with two sources' images in one repository, and points the environment at it.
@@ -53,7 +54,7 @@ func flattened(t *testing.T) *embedded {
 
 func turnedDown(t *testing.T, args ...string) {
 	t.Helper()
-	if output, err := exec.Command(program(t, args[0]), args[1:]...).CombinedOutput(); err == nil {
+	if output, err := exec.Command(testenv.Binary(t, args[0]), args[1:]...).CombinedOutput(); err == nil {
 		t.Errorf("%s succeeds:\n%s", strings.Join(args, " "), output)
 	}
 }
@@ -112,7 +113,7 @@ func tunnel(t *testing.T, address string) string {
 
 func TestDockerPulls(t *testing.T) {
 	isolate(t)
-	program(t, "dockerd")
+	testenv.Binary(t, "dockerd")
 	flattened(t)
 	dir := t.TempDir()
 	socket := "unix://" + filepath.Join(dir, "d.sock")

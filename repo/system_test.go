@@ -17,13 +17,14 @@ import (
 
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/host"
+	"kkbundle.dev/kkbundle/internal/testenv"
 	"kkbundle.dev/kkbundle/repo/internal/repotest"
 )
 
 // privateSystem returns an empty system in a folder, which this machine's real package manager works on.
 func privateSystem(t *testing.T, id, manager string) System {
 	t.Helper()
-	repotest.Need(t, manager)
+	testenv.Binary(t, manager)
 	root := t.TempDir()
 	for _, dir := range []string{"root", "var/tmp", "var/log/apt", "var/lib/apt", "var/lib/dpkg/updates", "var/lib/dpkg/info"} {
 		repotest.Must(t, os.MkdirAll(filepath.Join(root, dir), 0o755))

@@ -24,6 +24,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // liveCertificate is at once the CA, the server's certificate and an administrator's.
@@ -69,9 +71,7 @@ func startLiveAPIServer(t *testing.T, dir string) string {
 		--service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins=ServiceAccount`,
 	} {
 		args := strings.Fields(fmt.Sprintf(line, ports[0], ports[1], ports[2]))
-		if _, err := exec.LookPath(args[0]); err != nil {
-			t.Skipf("%s is not installed", args[0])
-		}
+		testenv.Binary(t, args[0])
 		var output bytes.Buffer
 		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 		cmd.Dir, cmd.Stderr = dir, &output

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/bundletest"
 	"kkbundle.dev/kkbundle/internal/fetch"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 const withHelm = kubernetesOnly + "\ncomponents: {helm: {version: v3.14.3}}"
@@ -22,10 +22,10 @@ const withHelm = kubernetesOnly + "\ncomponents: {helm: {version: v3.14.3}}"
 // publishHelm makes the helm that a build downloads run the real one.
 func (s *site) publishHelm() {
 	s.t.Helper()
-	program, err := exec.LookPath("helm")
-	if err != nil || runtime.GOOS != "linux" {
-		s.t.Skip("needs helm, on Linux")
+	if runtime.GOOS != "linux" {
+		s.t.Skip("the stand-in for helm is published for Linux")
 	}
+	program := testenv.Binary(s.t, "helm")
 	for _, arch := range []string{"amd64", "arm64"} {
 		s.Release(fetch.Helm("v3.14.3", "linux", arch), s.HelmArchive([]byte("#!/bin/sh\nexec '"+program+"' \"$@\"\n")))
 	}

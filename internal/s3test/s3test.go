@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -22,6 +21,8 @@ import (
 	"github.com/aws/aws-sdk-go/aws/credentials"
 	"github.com/aws/aws-sdk-go/aws/session"
 	"github.com/aws/aws-sdk-go/service/s3"
+
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // The server's login and its one bucket.
@@ -42,13 +43,10 @@ type Server struct {
 }
 
 // New prepares a server whose S3 port is on ip, where dial reaches it. Its other ports are on loopback.
-// It skips the test if SeaweedFS is not installed.
+// It ends the test if SeaweedFS is not installed.
 func New(t *testing.T, ip string, dial func(ctx context.Context, network, address string) (net.Conn, error)) *Server {
 	t.Helper()
-	weed, err := exec.LookPath("weed")
-	if err != nil {
-		t.Skip("SeaweedFS (weed) is not installed")
-	}
+	weed := testenv.Binary(t, "weed")
 	dir := t.TempDir()
 	write := func(name string, content []byte) string {
 		check(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))

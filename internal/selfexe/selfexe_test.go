@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // finderMain is a binary that prints where it finds the agent, given an architecture and its own path.
@@ -29,9 +31,7 @@ func main() {
 
 // Real binaries show that the linker leaves the marks where Inspect looks for them.
 func TestFindComparesTheBuild(t *testing.T) {
-	if _, err := exec.LookPath("git"); err != nil {
-		t.Skip("git is not installed")
-	}
+	testenv.Binary(t, "git")
 	dir := t.TempDir()
 	run := func(args ...string) string {
 		t.Helper()

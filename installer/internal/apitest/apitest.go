@@ -19,6 +19,7 @@ import (
 	"time"
 
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // FreeAddress returns a loopback address that nothing listens on.
@@ -84,7 +85,7 @@ func StartServer(t *testing.T, program string) Server {
 	kubectl := filepath.Join(filepath.Dir(program), "kubectl")
 	version, err := exec.CommandContext(t.Context(), program, "--version").Output()
 	if _, statErr := os.Stat(kubectl); err != nil || statErr != nil {
-		t.Skipf("%s does not run, or has no kubectl beside it", program)
+		testenv.Missing(t, "%s does not run, or has no kubectl beside it", program)
 	}
 	client, _ := FreeAddress(t)
 	peer, _ := FreeAddress(t)

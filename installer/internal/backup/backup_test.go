@@ -19,6 +19,7 @@ import (
 	"filippo.io/age"
 
 	"kkbundle.dev/kkbundle/internal/fault"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 // fixture was written by the first release with this format. Its keys never belonged to a cluster.
@@ -240,9 +241,7 @@ func TestUnfitKeys(t *testing.T) {
 
 func TestStockTools(t *testing.T) {
 	for _, program := range []string{"bash", "age", "ssh-keygen", "tar", "sha256sum"} {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skip(err)
-		}
+		testenv.Binary(t, program)
 	}
 	dir := t.TempDir()
 	sh := func(script string, args ...string) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 func write(t *testing.T, dir, name, text string) string {
@@ -55,9 +57,7 @@ Host *
 			t.Errorf("%s: got %q, want %q", alias, got, want)
 		}
 		t.Run("OpenSSH agrees on "+alias, func(t *testing.T) {
-			if _, err := exec.LookPath("ssh"); err != nil {
-				t.Skip("needs ssh")
-			}
+			testenv.Binary(t, "ssh")
 			// -G prints the settings, and connects to nothing.
 			out, err := exec.CommandContext(t.Context(), "ssh", "-G", "-F", file, alias).CombinedOutput()
 			for i, value := range strings.Fields(want) {

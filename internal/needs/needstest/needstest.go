@@ -11,6 +11,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/needs"
+	"kkbundle.dev/kkbundle/internal/testenv"
 	"kkbundle.dev/kkbundle/manifest"
 )
 
@@ -99,7 +100,7 @@ func Decide(t testing.TB, c *manifest.Cluster, index *artifact.Index) needs.Deci
 	return d
 }
 
-// Programs returns every copy of a program in the lab's cache, else the one on the PATH. With none it skips the test.
+// Programs returns every copy of a program in the lab's cache, else the one on the PATH. With none it ends the test.
 func Programs(t testing.TB, name string) []string {
 	t.Helper()
 	cache, _ := os.UserCacheDir()
@@ -109,7 +110,7 @@ func Programs(t testing.TB, name string) []string {
 	}
 	path, err := exec.LookPath(name)
 	if err != nil {
-		t.Skipf("%s is neither in %s nor on the PATH", name, root)
+		testenv.Missing(t, "%s is neither in %s nor on the PATH", name, root)
 	}
 	return []string{path}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"kkbundle.dev/kkbundle/internal/testenv"
 	"kkbundle.dev/kkbundle/repo/internal/catalog"
 	"kkbundle.dev/kkbundle/repo/internal/repotest"
 )
@@ -73,7 +74,7 @@ func TestParseRelease(t *testing.T) {
 }
 
 func TestCompareAgreesWithDpkg(t *testing.T) {
-	repotest.Need(t, "dpkg")
+	testenv.Binary(t, "dpkg")
 	ascending := strings.Fields("1~~ 1~rc1 1 1-1~bpo 1-1 1-1+b1 1-2-1 1.9 1.10 1.10a 1.10+dfsg a1 1:0 10:0")
 	for i, a := range ascending[1:] {
 		b := ascending[i]

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"kkbundle.dev/kkbundle/internal/testenv"
 	"kkbundle.dev/kkbundle/repo/internal/catalog"
 )
 
@@ -24,18 +25,10 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Need skips the test if a program is not installed.
-func Need(t testing.TB, program string) {
-	t.Helper()
-	if _, err := exec.LookPath(program); err != nil {
-		t.Skipf("%s is not installed", program)
-	}
-}
-
-// Run returns a program's output. It skips the test if the program is not installed.
+// Run returns a program's output. It ends the test if the program is not installed.
 func Run(t testing.TB, dir string, args ...string) []byte {
 	t.Helper()
-	Need(t, args[0])
+	testenv.Binary(t, args[0])
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 	cmd.Dir, cmd.Stderr = dir, &stderr
