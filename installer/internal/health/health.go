@@ -115,7 +115,8 @@ func podsReady(ctx context.Context, s *site.Site, query string, expected ...stri
 		before := count
 		for _, pod := range pods.Items {
 			labels := pod.Metadata.Labels
-			if labels["component"] != app && labels["k8s-app"] != app || pod.Metadata.DeletionTimestamp != nil || pod.Status.Phase == "Failed" {
+			isApp := labels["component"] == app || labels["k8s-app"] == app
+			if !isApp || isOver(pod) {
 				continue
 			}
 			if _, ready := pod.Status.Conditions.Ready(); ready {
@@ -129,6 +130,12 @@ func podsReady(ctx context.Context, s *site.Site, query string, expected ...stri
 		}
 	}
 	return count, nil
+}
+
+// isOver reports whether a pod is leaving or has ended. One that an eviction or a node's shutdown has ended
+// stays listed beside its replacement, as Failed or Succeeded: https://github.com/kubernetes/kubernetes/issues/122122
+func isOver(pod kubeapi.Pod) bool {
+	return pod.Metadata.DeletionTimestamp != nil || pod.Status.Phase == "Failed" || pod.Status.Phase == "Succeeded"
 }
 
 func describe(pod kubeapi.Pod) *podError {

@@ -26,7 +26,7 @@ func SpreadDNS(s *site.Site) site.Observer {
 			if err := s.API().Get(ctx, kubeapi.SystemPath("pods", "")+"?"+dnsPods, &pods); err != nil {
 				return err
 			}
-			live := slices.DeleteFunc(pods.Items, func(p kubeapi.Pod) bool { return p.Metadata.DeletionTimestamp != nil })
+			live := slices.DeleteFunc(pods.Items, isOver)
 			if len(live) < 2 || slices.ContainsFunc(live, func(p kubeapi.Pod) bool { return p.Spec.NodeName != live[0].Spec.NodeName }) {
 				return nil
 			}
