@@ -31,7 +31,7 @@ type invocation struct {
 }
 
 var kubeadmProc = host.NewProc("control.kubeadm", func(ctx context.Context, in invocation, _ io.Reader) (_ struct{}, err error) {
-	for _, path := range append(in.Remove, tornFiles()...) {
+	for _, path := range append(in.Remove, tornFiles("")...) {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return struct{}{}, err
 		}
@@ -47,13 +47,13 @@ var kubeadmProc = host.NewProc("control.kubeadm", func(ctx context.Context, in i
 	return struct{}{}, err
 })
 
-// kubeadmFiles returns the files that kubeadm and the kubelet write, neither atomically nor durably.
-func kubeadmFiles() (paths []string) {
+// kubeadmFiles returns the files that kubeadm and the kubelet write, neither atomically nor durably. On a host, root is "".
+func kubeadmFiles(root string) (paths []string) {
 	for _, pattern := range []string{
 		site.KubeDir + "/*.conf", site.StaticPods + "/*.yaml", PKIDir + "/*.*", PKIDir + "/etcd/*.*",
 		kubeletDir + "/pki/*", KubeletConfig, kubeletDir + "/kubeadm-flags.env",
 	} {
-		matches, _ := filepath.Glob(pattern)
+		matches, _ := filepath.Glob(root + pattern)
 		paths = append(paths, matches...)
 	}
 	return paths
@@ -61,7 +61,7 @@ func kubeadmFiles() (paths []string) {
 
 // syncFiles makes kubeadm's work as durable as the record that will say it is done.
 func syncFiles() (err error) {
-	for _, path := range kubeadmFiles() {
+	for _, path := range kubeadmFiles("") {
 		if f, missing := os.Open(path); missing == nil {
 			err = errors.Join(err, f.Sync(), f.Close())
 		}
@@ -76,9 +76,9 @@ func isWritten(path string) bool {
 
 // tornFiles lists what a power cut or a full disk left empty, since kubeadm stops at a file that it cannot read.
 // Until there is a kubeconfig nothing trusts a key, and one half of a pair goes with the other.
-func tornFiles() (torn []string) {
-	trusted := isWritten(kubeletConf) || isWritten(kubeapi.AdminConf)
-	for _, path := range kubeadmFiles() {
+func tornFiles(root string) (torn []string) {
+	trusted := isWritten(root+kubeletConf) || isWritten(root+kubeapi.AdminConf)
+	for _, path := range kubeadmFiles(root) {
 		if !isWritten(path) {
 			torn = append(torn, path)
 		}

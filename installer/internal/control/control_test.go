@@ -1,0 +1,206 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/converge"
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/kubeadm"
+	"kkbundle.dev/kkbundle/installer/internal/kubeapi"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	st "kkbundle.dev/kkbundle/installer/internal/sitetest"
+	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
+)
+
+func TestNode(t *testing.T) {
+	node := func(c *st.Cluster) site.Observer { return site.Converge(New(c.Site).Node) }
+	changed := func(change func(*st.Machine)) func(*st.Cluster) {
+		return func(c *st.Cluster) {
+			c.Apply(node(c), "w1")
+			change(c.On("w1"))
+		}
+	}
+	otherFlags := changed(func(m *st.Machine) { m.Write(kubeadm.KubeletDropInPath, "other") })
+	const dropIn = "w1: write " + kubeadm.KubeletDropInPath
+	st.Test(t, node, on("w1", []st.Case{
+		{Name: "all is there", Given: changed(func(*st.Machine) {})},
+		{Name: "a node's flags change only in its turn", Given: otherFlags},
+		{Name: "before it joins they change, and kubeadm starts it", Fresh: lines{"w1"}, Given: otherFlags, Plan: lines{"update ...", "enable kubelet.service"}, Changes: lines{dropIn, "w1: enable kubelet.service"}},
+		{
+			Name: "lost flags are written", Given: changed(func(m *st.Machine) { m.Remove(kubeadm.KubeletDropInPath) }),
+			Plan: lines{"write ...", "restart kubelet.service"}, Changes: lines{dropIn, "w1: restart kubelet.service"},
+		},
+		{
+			Name: "a node's kubelet is started", Given: changed(func(m *st.Machine) { m.Units[KubeletUnit].State = "inactive" }),
+			Plan: lines{"start kubelet.service"}, Changes: lines{"w1: restart kubelet.service"},
+		},
+		{Name: "pods get name servers that they can reach", Given: changed(func(m *st.Machine) {
+			m.Facts.Network = facts.Network{Nameservers: []netip.Addr{netip.MustParseAddr("192.0.2.53")}}
+		}), Plan: lines{"write " + podResolvConf}, Changes: lines{"w1: write " + podResolvConf}, Then: func(c *st.Cluster) {
+			nt.Contains(c.T, c.On("w1").Read(podResolvConf), "\nnameserver 192.0.2.53\n")
+			config, err := New(c.Site).Config(c.Host("w1"))
+			c.Must(err)
+			nt.Contains(c.T, string(config)+string(New(c.Site).DropIn(c.Host("w1"))), podResolvConf)
+		}},
+	}))
+}
+
+func TestBinariesOfANode(t *testing.T) {
+	binaries := func(set converge.Set, _ error) (names lines) {
+		for _, f := range set.Files {
+			if f.Source != nil {
+				names = append(names, filepath.Base(f.Path))
+			}
+		}
+		return names
+	}
+	for plugin, yields := range map[string]bool{"bridge": false, "calico": true} {
+		st.Run(t, plugin, func(t *testing.T) {
+			c := st.New(t, "network: {plugin: "+plugin+"}")
+			kube, worker := New(c.Site), c.Host("w1")
+			st.Equal(t, "a worker's", binaries(kube.Programs(t.Context(), worker)), lines{"kubeadm", "kubelet", "kubectl"})
+			st.Equal(t, "first in an upgrade", binaries(kube.KubeadmProgram(t.Context(), worker)), lines{"kubeadm"})
+			st.Equal(t, "after the drain", binaries(kube.OtherPrograms(t.Context(), worker)), lines{"kubelet", "kubectl"})
+			if set, _ := kube.Programs(t.Context(), worker); set.Archives[0].Yielding != yields {
+				t.Errorf("the network plugin may replace the CNI binaries: got %t", !yields)
+			}
+		})
+	}
+}
+
+func TestOneNodeDecidesForAll(t *testing.T) {
+	st.Run(t, "a container on cgroup v1", func(t *testing.T) {
+		c := st.New(t, "")
+		if in := New(c.Site).Input; in.SharedKernel || in.CgroupV1 {
+			t.Errorf("servers: shared kernel %t, cgroup v1 %t", in.SharedKernel, in.CgroupV1)
+		}
+		c.Host("cp2").Facts.Container = true
+		c.Host("w1").Facts.CgroupV2 = false
+		if in := New(c.Site).Input; !in.SharedKernel || !in.CgroupV1 {
+			t.Errorf("mixed: shared kernel %t, cgroup v1 %t", in.SharedKernel, in.CgroupV1)
+		}
+	})
+}
+
+func TestNodeDirsLeaveOthersFilesAlone(t *testing.T) {
+	st.Run(t, "calico with local volumes", func(t *testing.T) {
+		c := st.New(t, "network: {plugin: calico}")
+		c.Record.Decisions.LocalStorage = true
+		var whole, precious lines
+		for _, dir := range NodeDirs(c.Site) {
+			if dir.Only == nil {
+				whole = append(whole, dir.Path)
+			}
+			if dir.Precious {
+				precious = append(precious, fmt.Sprint(dir.Path, dir.Only))
+			}
+		}
+		st.Equal(t, "deleted whole", whole, lines{kubeletDir, "/var/log/pods", "/var/log/containers", "/usr/libexec/kubernetes", "/var/lib/calico", "/var/log/calico"})
+		st.Equal(t, "kept", precious, lines{"/var/openebs/local[pvc-*]"})
+	})
+}
+
+func kubeconfigWith(cert string) string {
+	return fmt.Sprintf("clusters:\n- cluster:\n    server: https://lb:6443\nusers: [{user: {client-certificate-data: %s}}]\n", encoded([]byte(cert)))
+}
+
+func TestKubeconfigs(t *testing.T) {
+	const root, user = "/root/.kube/config", "/home/ops/.kube/config"
+	having := func(content string) func(*st.Cluster) {
+		return func(c *st.Cluster) {
+			c.On("cp1").Write(kubeapi.AdminConf, kubeconfigWith("new"))
+			if content != "" {
+				c.On("cp1").Write(root, content)
+			}
+		}
+	}
+	st.Test(t, func(c *st.Cluster) site.Observer { return New(c.Site).Kubeconfigs }, on("cp1", []st.Case{
+		{Name: "none", Given: having(""), Plan: lines{"write " + root}, Changes: lines{"cp1: write " + root}, Then: func(c *st.Cluster) {
+			if m := c.On("cp1"); m.Read(root) != kubeconfigWith("new") || m.Mode(root) != 0o600 {
+				c.T.Errorf("mode %v:\n%s", m.Mode(root), m.Read(root))
+			}
+		}},
+		{Name: "edited", Given: having(kubeconfigWith("new") + "current-context: own")},
+		{Name: "another's", Given: having(kubeconfigWith("old")), Plan: lines{"update " + root + ": the cluster's credentials (the old file is kept..."}, Changes: lines{"cp1: write " + root}},
+		{Name: "the SSH user's", Given: func(c *st.Cluster) {
+			having(kubeconfigWith("new"))(c)
+			c.Lead.Facts.Login = &facts.Login{UID: 1000, GID: 1000, Home: "/home/ops"}
+		}, Plan: lines{"write " + user}, Changes: lines{"cp1: write " + user}},
+	}))
+}
+
+func TestOperatorKubeconfig(t *testing.T) {
+	const shared = "controlPlaneEndpoint: {address: 192.0.2.100, port: 8443}"
+	for _, c := range []struct{ name, spec, sshAddress, want string }{
+		{"no load balancer", "", "192.0.2.11", "192.0.2.11:6443"},
+		{"a load balancer", shared, "192.0.2.11", "192.0.2.100:8443"},
+		{"the operator is outside its network", shared, "2001:db8::1", "[2001:db8::1]:6443"},
+	} {
+		st.Run(t, c.name, func(t *testing.T) {
+			s := st.New(t, c.spec)
+			s.Lead.Spec.Address = c.sshAddress
+			if _, err := OperatorKubeconfig(t.Context(), s.Site); err == nil {
+				t.Error("a missing admin.conf is no error")
+			}
+			s.On("cp1").Write(kubeapi.AdminConf, kubeconfigWith("new"))
+			got, err := OperatorKubeconfig(t.Context(), s.Site)
+			s.Must(err)
+			st.Equal(t, "kubeconfig", lines{string(got)}, lines{strings.Replace(kubeconfigWith("new"), "lb:6443", c.want, 1)})
+		})
+	}
+}
+
+func TestRenewalTimer(t *testing.T) {
+	for _, c := range []struct{ name, spec, version, want string }{
+		{"off", "kubernetes: {autoRenewCerts: false}", st.Version, ""},
+		{"on", "kubernetes: {autoRenewCerts: true}", st.Version, `kubeadm","certs","renew","all","--config","` + kubeadm.ConfigPath + `"],"docker":false,"pods":["etcd",`},
+		{"alpha", "kubernetes: {autoRenewCerts: true, containerManager: docker}", "v1.19.3", `kubeadm","alpha","certs","renew","all","--config","` + kubeadm.ConfigPath + `"],"docker":true`},
+	} {
+		st.Run(t, c.name, func(t *testing.T) {
+			s := st.New(t, c.spec, c.version)
+			s.Apply(site.Converge(New(s.Site).RenewalTimer), "cp1")
+			got := strings.Join(strings.Fields(s.On("cp1").Read(site.ConfigDir+"/"+RenewTask+".json")), "")
+			if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+				t.Errorf("got %s, want %s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestTornFiles(t *testing.T) {
+	// Paths are below /etc/kubernetes.
+	for _, c := range []struct{ name, written, empty, want string }{
+		{"whole pairs", "pki/ca.crt pki/ca.key pki/sa.key pki/sa.pub", "", ""},
+		{"empty files", "admin.conf", "scheduler.conf manifests/etcd.yaml pki/etcd/peer.crt", "manifests/etcd.yaml pki/etcd/peer.crt scheduler.conf"},
+		{"a key without its certificate", "pki/ca.key", "", "pki/ca.crt pki/ca.key"},
+		{"a certificate with an empty key", "pki/ca.crt", "pki/ca.key", "pki/ca.crt pki/ca.key"},
+		{"half of the service accounts' pair", "pki/sa.key", "pki/sa.pub", "pki/sa.key pki/sa.pub"},
+		{"a key that the administrator trusts", "admin.conf pki/ca.key", "pki/ca.crt", "pki/ca.crt"},
+		{"a key that the kubelet trusts", "kubelet.conf pki/ca.key", "", ""},
+		{"an empty kubeconfig trusts nothing", "pki/ca.key", "admin.conf", "admin.conf pki/ca.crt pki/ca.key"},
+	} {
+		root := t.TempDir()
+		dir := filepath.Join(root, site.KubeDir)
+		for content, names := range map[string]string{"text": c.written, "": c.empty} {
+			for name := range strings.FieldsSeq(names) {
+				path := filepath.Join(dir, name)
+				if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		var got lines
+		for _, path := range tornFiles(root) {
+			got = append(got, strings.TrimPrefix(filepath.ToSlash(path), filepath.ToSlash(dir)+"/"))
+		}
+		slices.Sort(got)
+		st.Equal(t, c.name, slices.Compact(got), strings.Fields(c.want))
+	}
+}
