@@ -68,11 +68,7 @@ func Backup(ctx context.Context, o BackupOptions) error {
 		s.Notef("the upgrade to %s is unfinished, so a restore would give %s with data that may be newer", hop.KubernetesVersion, s.Record.Decisions.KubernetesVersion)
 	}
 	var size int64
-	err = r.execute(ctx, func() (steps, error) {
-		return steps{s.Step(step{Name: "backup"}, []*site.Host{s.Lead}, func(ctx context.Context, _ *site.Host) (engine.Work, error) {
-			return backupWork(ctx, s, path, file, to, &size)
-		})}, nil
-	})
+	err = r.execute(ctx, func() (steps, error) { return backupSteps(s, path, file, to, &size), nil })
 	if err == nil && r.proceeded {
 		fmt.Fprintf(r.out, "wrote %s (%s)\n", path, progress.Size(size))
 	}
@@ -85,6 +81,12 @@ func backupPath(o BackupOptions, encrypted bool) string {
 		name += ".age"
 	}
 	return cmp.Or(o.Output, name)
+}
+
+func backupSteps(s *site.Site, path string, file *atomicfile.File, to []age.Recipient, size *int64) steps {
+	return steps{s.Step(step{Name: "backup"}, []*site.Host{s.Lead}, func(ctx context.Context, _ *site.Host) (engine.Work, error) {
+		return backupWork(ctx, s, path, file, to, size)
+	})}
 }
 
 func backupWork(ctx context.Context, s *site.Site, path string, file *atomicfile.File, to []age.Recipient, size *int64) (engine.Work, error) {

@@ -1,42 +1,38 @@
 package installer
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
-	"kkbundle.dev/kkbundle/installer/internal/facts"
-	"kkbundle.dev/kkbundle/installer/internal/site"
-	"kkbundle.dev/kkbundle/installer/internal/state"
-	"kkbundle.dev/kkbundle/manifest"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/sitetest"
 )
 
-func TestOnlyAFirstInstallIsRearranged(t *testing.T) {
-	order := func(membership state.Membership, kind site.RegistryKind) string {
-		lead := &site.Host{Name: "a", Facts: &facts.Facts{State: &state.State{Membership: membership}}}
-		s := &site.Site{Spec: new(manifest.ClusterSpec), Hosts: []*site.Host{lead}, Lead: lead, Registry: site.Registry{Kind: kind, Hosts: []*site.Host{lead}}}
-		var all steps
-		for _, name := range []string{"packages", "registry", "push", "runtime", "kubernetes", "pull", "init"} {
-			all = append(all, step{Name: name, Hosts: names{"a", "b"}})
-		}
-		var words []string
-		for _, s := range founding(s, all) {
-			word := fmt.Sprint(s.Name, ":", strings.Join(s.Hosts, ""))
-			if s.Beside != "" {
-				word = "(" + word + ")"
-			}
-			words = append(words, strings.Join(append(s.After, word), ">"))
-		}
-		return strings.Join(words, " ")
-	}
-	const nodes = "runtime:a (pull:a) kubernetes:a pull>runtime:b (pull:b) kubernetes:b init:ab"
-	for got, want := range map[string]string{
-		order(state.Joining, site.Embedded): "(registry:ab) (push:ab) packages:ab " + nodes,
-		order("", site.Harbor):              "packages:ab registry:ab push:ab " + nodes,
-		order(state.Joined, site.Embedded):  "packages:ab registry:ab push:ab runtime:ab kubernetes:ab pull:ab init:ab",
+func TestAFirstInstallHastensKubeadmInit(t *testing.T) {
+	for _, o := range []order{
+		{"a lone registry is seeded while its host is set up", "install", "two-workers", "push@cp1", "pull@cp1", "packages@cp1 kubernetes@cp1"},
+		{"and needs no package", "install", "two-workers", "packages@cp1", "runtime@cp1", "push@cp1"},
+		{"replicas need their firewalls open", "install", "registry-replicas", "security@r1", "registry@r1", ""},
+		{"Harbor needs its packages", "install", "harbor", "packages@r1", "harbor@r1 push@r1", ""},
+		{"images are pulled while the binaries arrive", "install", "two-workers", "kubernetes@cp1", "init@cp1", "pull@cp1"},
+		{"the init node has the registry to itself", "install", "haproxy", "pull@cp1", "runtime@cp2 runtime@w1 init@cp1", "kubernetes@cp1"},
+		{"etcd's hosts share it", "install", "etcd-service", "pull@cp1", "runtime@w1", "pull@cp2"},
+		{"the others do not hold it up", "install", "haproxy", "runtime@w1", "join@w1", "init@cp1"},
+		{"each host has its images before it joins", "install", "haproxy", "pull@w1", "join@w1", "init@cp1"},
+		{"new nodes of a running cluster wait for no other's images", "install-more-nodes", "haproxy", "pull@cp1", "", "pull@w2"},
 	} {
-		if got != want {
-			t.Errorf("got  %s\nwant %s", got, want)
-		}
+		o.test(t)
+	}
+}
+
+func TestFoundingNeitherAddsNorDropsWork(t *testing.T) {
+	for _, s := range shapes {
+		sitetest.Run(t, s.name, func(t *testing.T) {
+			c := s.fresh(t)
+			r := c.decided("install", preflight.WholeCluster)
+			all, err := installSteps(t.Context(), r, InstallOptions{})
+			c.Must(err)
+			want := tasksOf(all)
+			sitetest.Equal(t, "tasks", tasksOf(founding(r.site, all)), want)
+		})
 	}
 }

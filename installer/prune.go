@@ -55,11 +55,13 @@ func PruneRegistry(ctx context.Context, o PruneOptions) error {
 	if pruning.Service, err = r.loadRegistry(ctx); err != nil {
 		return err
 	}
-	err = r.execute(ctx, func() (steps, error) {
-		return steps{s.Step(step{Name: "prune"}, []*site.Host{s.Registry.Hosts[0]}, pruning.Observe)}, nil
-	})
+	err = r.execute(ctx, func() (steps, error) { return pruneSteps(s, pruning), nil })
 	if err == nil && pruning.Freed > 0 {
 		fmt.Fprintf(r.out, "the registry is smaller by %s\n", progress.Size(pruning.Freed))
 	}
 	return err
+}
+
+func pruneSteps(s *site.Site, pruning *registrysvc.Pruning) steps {
+	return steps{s.Step(step{Name: "prune"}, []*site.Host{s.Registry.Hosts[0]}, pruning.Observe)}
 }

@@ -55,13 +55,7 @@ func Restore(ctx context.Context, o RestoreOptions) error {
 			return err
 		}
 	}
-	return r.install(ctx, o.install(), func() (steps, error) {
-		all, err := installSteps(ctx, r, o.install())
-		if err != nil || !r.site.Record.Restoring {
-			return all, err
-		}
-		return restoreSteps(&restore.Restore{Site: r.site, Backup: b}, all)
-	})
+	return r.install(ctx, o.install(), func() (steps, error) { return restoreSteps(ctx, r, o, b) })
 }
 
 // suits refuses a backup that no hosts could make a cluster of.
@@ -109,8 +103,17 @@ func (r *run) takeUp(b *backup.Backup) bool {
 	return true
 }
 
-// restoreSteps adds a restore's steps to those of an install.
-func restoreSteps(r *restore.Restore, all steps) (_ steps, err error) {
+// restoreSteps are those of a plain install once the restore is finished.
+func restoreSteps(ctx context.Context, r *run, o RestoreOptions, b *backup.Backup) (steps, error) {
+	all, err := installSteps(ctx, r, o.install())
+	if err != nil || !r.site.Record.Restoring {
+		return all, err
+	}
+	return withRestore(&restore.Restore{Site: r.site, Backup: b}, all)
+}
+
+// withRestore adds a restore's steps to those of an install.
+func withRestore(r *restore.Restore, all steps) (_ steps, err error) {
 	first, before := r.Lead, "control-plane"
 	if r.Record.Decisions.EtcdType == needs.EtcdKubeKey {
 		members := r.EtcdHosts()

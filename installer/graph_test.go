@@ -1,0 +1,166 @@
+package installer
+
+import (
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"text/tabwriter"
+
+	"github.com/rogpeppe/go-internal/diff"
+
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/sitetest"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+const graphDir = "testdata/graphs"
+
+// TestStepGraphs compares each operation's steps, for each shape, with testdata/graphs/OPERATION.golden.
+func TestStepGraphs(t *testing.T) {
+	for _, o := range operations {
+		t.Run(o.name, func(t *testing.T) {
+			var tables []string
+			shapesOf := map[string][]string{}
+			for _, s := range shapes {
+				if !o.suits(s) {
+					continue
+				}
+				text := table(graphOf(t, o, s))
+				if shapesOf[text] == nil {
+					tables = append(tables, text)
+				}
+				shapesOf[text] = append(shapesOf[text], s.name)
+			}
+			var sections []string
+			for _, text := range tables {
+				sections = append(sections, "# "+strings.Join(shapesOf[text], ", ")+"\n"+text)
+			}
+			if !t.Failed() {
+				golden(t, o.name, strings.Join(sections, "\n"))
+			}
+		})
+	}
+}
+
+func TestEveryGoldenGraphHasAnOperation(t *testing.T) {
+	entries, err := os.ReadDir(graphDir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, entry := range entries {
+		if !slices.ContainsFunc(operations, func(o operation) bool { return o.name+".golden" == entry.Name() }) {
+			t.Errorf("nothing is compared with %s", entry.Name())
+		}
+	}
+}
+
+func golden(t *testing.T, name, got string) {
+	t.Helper()
+	path := filepath.Join(graphDir, name+".golden")
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if want, err := os.ReadFile(path); err != nil || string(want) != got {
+		t.Errorf("the steps differ (%v); if that is meant, run: go test ./installer -update\n%s", err, diff.Diff(path, want, "got", []byte(got)))
+	}
+}
+
+// graphOf returns an operation's steps, once the engine has accepted them and taken each host through them.
+func graphOf(t *testing.T, o operation, s shape) (list steps) {
+	t.Helper()
+	sitetest.Run(t, s.name, func(t *testing.T) {
+		c := s.fresh(t)
+		var err error
+		list, err = o.steps(c)
+		c.Must(err)
+		sitetest.Equal(t, "changes while the steps were listed", c.Changes(), nil)
+		for _, st := range list {
+			if st.Observe == nil {
+				t.Errorf("step %s observes nothing", st.Name)
+			}
+		}
+		sitetest.Equal(t, "tasks that ran", begunWhile(t, list, ""), tasksOf(list))
+	})
+	return list
+}
+
+// table leaves out the steps that have no host.
+func table(list steps) string {
+	var text bytes.Buffer
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, s := range list {
+		if len(s.Hosts) == 0 {
+			continue
+		}
+		order := slices.Concat(
+			only(s.Serial, names{"serial"}),
+			only(s.Beside != "", names{"beside " + s.Beside}),
+			only(len(s.Needs) > 0, names{"needs " + strings.Join(s.Needs, ", ")}),
+			only(len(s.After) > 0, names{"after " + strings.Join(s.After, ", ")}),
+		)
+		fmt.Fprintf(w, "%s\t%s\t%s\n", s.Name, strings.Join(s.Hosts, " "), strings.Join(order, "; "))
+	}
+	w.Flush()
+	var trimmed strings.Builder
+	for line := range strings.Lines(text.String()) {
+		trimmed.WriteString(strings.TrimSpace(line) + "\n")
+	}
+	return trimmed.String()
+}
+
+// tasksOf returns every "step@host", sorted.
+func tasksOf(list steps) (tasks []string) {
+	for _, s := range list {
+		for _, host := range s.Hosts {
+			tasks = append(tasks, s.Name+"@"+host)
+		}
+	}
+	slices.Sort(tasks)
+	return tasks
+}
+
+// begunWhile runs the steps with no work, and returns the tasks that the engine begins while one does not end.
+// It must be called under sitetest.Run.
+func begunWhile(t *testing.T, list steps, stalled string) []string {
+	t.Helper()
+	var (
+		mu      sync.Mutex
+		begun   []string
+		release = make(chan struct{})
+		done    = make(chan error, 1)
+	)
+	runner := engine.Runner{Steps: slices.Clone(list)}
+	for i, s := range list {
+		runner.Steps[i].Observe = func(_ context.Context, host string) (engine.Work, error) {
+			task := s.Name + "@" + host
+			mu.Lock()
+			begun = append(begun, task)
+			mu.Unlock()
+			if task == stalled {
+				<-release
+			}
+			return nil, nil
+		}
+	}
+	go func() { done <- runner.Run(t.Context()) }()
+	synctest.Wait()
+	mu.Lock()
+	sorted := slices.Sorted(slices.Values(begun))
+	mu.Unlock()
+	close(release)
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	return sorted
+}

@@ -1,0 +1,208 @@
+package installer
+
+import (
+	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/backup"
+	"kkbundle.dev/kkbundle/installer/internal/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/pki"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/sitetest"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+)
+
+// An operation brings fresh hosts to the state that it starts from, and returns its steps.
+type operation struct {
+	name  string
+	steps func(simulated) (steps, error)
+	// It is tried on the shapes in only, or else on all but those in except.
+	only, except []string
+}
+
+func (o operation) suits(s shape) bool {
+	if o.only != nil {
+		return slices.Contains(o.only, s.name)
+	}
+	return !slices.Contains(o.except, s.name)
+}
+
+var operations = []operation{
+	{name: "install", steps: simulated.installSteps},
+	{name: "install-skip-push", steps: simulated.skipPushSteps, only: names{"two-workers"}},
+	{name: "install-prepare-only", steps: simulated.prepareSteps},
+	{name: "install-again", steps: simulated.repairSteps, only: names{"one-node", "haproxy", "etcd-service", "harbor-on-a-node"}},
+	{name: "install-more-nodes", steps: simulated.growSteps, only: names{"two-workers", "haproxy", "kube-vip", "no-etcd-learners", "etcd-service"}},
+	{name: "install-moved-registry", steps: simulated.moveRegistrySteps, only: names{"registry-replicas"}},
+	{name: "adopt", steps: simulated.adoptSteps, only: names{"etcd-service", "harbor"}},
+	{name: "init-registry", steps: simulated.registrySteps},
+	{name: "init-os", steps: simulated.packageSteps},
+	{name: "push", steps: simulated.pushSteps},
+	{name: "upgrade", steps: simulated.upgradeSteps},
+	{name: "upgrade-resumed", steps: simulated.resumeUpgradeSteps, only: names{"no-etcd-learners"}},
+	{name: "upgrade-same-version", steps: simulated.refreshSteps, only: names{"etcd-service"}},
+	{name: "backup", steps: simulated.backupSteps},
+	{name: "restore", steps: simulated.restoreSteps, except: names{"external-etcd"}},
+	{name: "certs-renew", steps: simulated.renewSteps},
+	{name: "registry-prune", steps: simulated.pruneSteps, except: names{"harbor", "harbor-on-a-node", "existing-registry"}},
+	{name: "delete-worker", steps: simulated.deleteWorkerSteps, except: names{"one-node"}},
+	{name: "delete-control-plane", steps: simulated.deleteControlPlaneSteps, only: names{"haproxy", "kube-vip", "etcd-service"}},
+	{name: "delete-dead-node", steps: simulated.deleteDeadSteps, only: names{"haproxy"}},
+	{name: "delete-cluster", steps: simulated.deleteSteps},
+}
+
+func (c simulated) installWith(o InstallOptions) (steps, error) {
+	r := c.decided("install", preflight.WholeCluster)
+	all, err := installSteps(c.T.Context(), r, o)
+	c.Must(err)
+	return founding(r.site, all), nil
+}
+
+func (c simulated) installSteps() (steps, error) { return c.installWith(InstallOptions{}) }
+func (c simulated) skipPushSteps() (steps, error) {
+	return c.installWith(InstallOptions{SkipPush: true})
+}
+
+func (c simulated) prepareSteps() (steps, error) {
+	return prepareSteps(c.T.Context(), c.decided("install", preflight.WholeCluster), InstallOptions{})
+}
+
+func (c simulated) repairSteps() (steps, error) {
+	c.install()
+	return c.installSteps()
+}
+
+func (c simulated) growSteps() (steps, error) {
+	c.install("cp2", "cp3", "w2")
+	return c.installSteps()
+}
+
+func (c simulated) moveRegistrySteps() (steps, error) {
+	c.install("r2")
+	c.holdRegistry("cp1")
+	return c.installSteps()
+}
+
+// adoptSteps starts where the hosts have been recognised as KubeKey's, which package adopt tests.
+func (c simulated) adoptSteps() (steps, error) {
+	c.install()
+	for _, h := range c.Hosts {
+		h.Adopting = true
+		record := h.Facts.State.Cluster
+		record.KubeKey = &state.KubeKey{Registry: c.Host("r1") != nil}
+		record.Decisions.Adopted = true
+		record.RegistryHosts = nil
+		record.Fixed = nil
+		delete(h.Facts.State.Done, "registry-copy")
+	}
+	return c.installSteps()
+}
+
+func (c simulated) registrySteps() (steps, error) {
+	return registrySteps(c.T.Context(), c.decided(initRegistry, preflight.RegistryOnly))
+}
+
+func (c simulated) packageSteps() (steps, error) {
+	return packageSteps(c.T.Context(), c.decided("init os", preflight.PackagesOnly))
+}
+
+func (c simulated) pushSteps() (steps, error) {
+	c.install()
+	return pushSteps(c.T.Context(), c.decided("push", preflight.RegistryOnly))
+}
+
+// upgradeTo also returns the run. No version means the bundle's newest.
+func (c simulated) upgradeTo(version string) (*run, steps) {
+	c.Spec.Kubernetes.Version = version
+	sitetest.Answer(c.Cluster, "settings.draft", func(*sitetest.Machine, struct{}, []byte) (any, error) { return nil, nil })
+	r := c.started("upgrade")
+	recorded := r.site.Record
+	c.Must(r.planRoute(c.T.Context(), UpgradeOptions{}))
+	c.accepted(r)
+	list, err := upgradeSteps(c.T.Context(), r, UpgradeOptions{}, recorded)
+	c.Must(err)
+	return r, list
+}
+
+func (c simulated) upgradeSteps() (steps, error) {
+	c.install()
+	_, list := c.upgradeTo("")
+	return list, nil
+}
+
+func (c simulated) resumeUpgradeSteps() (steps, error) {
+	c.install()
+	first, _ := c.upgradeTo("")
+	for _, h := range c.Hosts {
+		h.Facts.State.Cluster.Unfinished = &first.site.Route.Hops[0]
+	}
+	_, list := c.upgradeTo("")
+	return list, nil
+}
+
+func (c simulated) refreshSteps() (steps, error) {
+	c.install()
+	_, list := c.upgradeTo(c.Record.Decisions.KubernetesVersion)
+	return list, nil
+}
+
+func (c simulated) backupSteps() (steps, error) {
+	c.install()
+	return backupSteps(c.attached("backup").site, "", nil, nil, nil), nil
+}
+
+func (c simulated) restoreSteps() (steps, error) {
+	old := c.decided("install", preflight.WholeCluster).site.Record
+	ca, err := pki.NewCA("etcd")
+	c.Must(err)
+	b := &backup.Backup{ID: "id", Contents: backup.Contents{
+		Header: backup.Header{Decisions: old.Decisions, Registry: old.Registry, Endpoint: old.Endpoint, Fixed: old.Fixed},
+		Files:  map[string][]byte{etcd.CAFile: ca.Cert, etcd.CertDir + "/ca-key.pem": ca.Key},
+	}}
+	r := c.started(restoreName)
+	r.takeUp(b)
+	c.Must(r.decide(c.T.Context(), preflight.WholeCluster, InstallOptions{}))
+	c.accepted(r)
+	return restoreSteps(c.T.Context(), r, RestoreOptions{}, b)
+}
+
+func (c simulated) renewSteps() (steps, error) {
+	c.install()
+	return renewSteps(c.T.Context(), c.attached("certs renew"))
+}
+
+func (c simulated) pruneSteps() (steps, error) {
+	c.install()
+	return pruneSteps(c.attached("registry prune").site, &registrysvc.Pruning{}), nil
+}
+
+func (c simulated) deleteNodeSteps(name string) (steps, error) {
+	r := c.attached("delete node")
+	rm := r.split(c.T.Context(), name)
+	service, err := r.loadRegistry(c.T.Context())
+	rm.Check(c.T.Context())
+	rm.Strike()
+	return deleteNodeSteps(r, rm, service), err
+}
+
+func (c simulated) deleteWorkerSteps() (steps, error) {
+	c.install()
+	return c.deleteNodeSteps("w2")
+}
+
+func (c simulated) deleteControlPlaneSteps() (steps, error) {
+	c.install()
+	return c.deleteNodeSteps("cp1")
+}
+
+func (c simulated) deleteDeadSteps() (steps, error) {
+	c.install()
+	c.Hosts = site.Without(c.Hosts, c.Host("cp3"))
+	return c.deleteNodeSteps("cp3")
+}
+
+func (c simulated) deleteSteps() (steps, error) {
+	c.install()
+	return deleteSteps(c.started("delete cluster"), false), nil
+}

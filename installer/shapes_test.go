@@ -1,0 +1,116 @@
+package installer
+
+import (
+	"io"
+	"slices"
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
+	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
+	"kkbundle.dev/kkbundle/installer/internal/runlog"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/sitetest"
+)
+
+// A shape is a kind of cluster. Its spec is as for sitetest.New.
+type shape struct {
+	name, spec string
+	// versions are the bundle's. The first is installed, and an upgrade goes to the last.
+	versions []string
+	firewall bool
+}
+
+const oneAndTwo = "roleGroups: {control-plane: [cp1], worker: [w1, w2]}\n"
+
+var shapes = []shape{
+	{name: "one-node", spec: "roleGroups: {control-plane: [cp1], worker: [cp1]}"},
+	{name: "two-workers", spec: oneAndTwo},
+	{name: "haproxy", spec: "controlPlaneEndpoint: {internalLoadbalancer: haproxy}"},
+	{name: "kube-vip", spec: "controlPlaneEndpoint: {internalLoadbalancer: kube-vip, address: 192.0.2.100}"},
+	{name: "no-etcd-learners", spec: "controlPlaneEndpoint: {address: 192.0.2.100}", versions: []string{"v1.26.3", "v1.27.3", "v1.28.3"}},
+	{name: "etcd-service", spec: "etcd: {type: kubekey}\nroleGroups: {control-plane: [cp1, cp2], worker: [w1, w2], etcd: [e1, cp1, cp2]}"},
+	{name: "external-etcd", spec: oneAndTwo + "etcd: {type: external, external: {endpoints: ['https://" + sitetest.ExternalEtcd.String() + ":2379']}}"},
+	{name: "docker", spec: oneAndTwo + "kubernetes: {containerManager: docker}"},
+	{name: "calico", spec: oneAndTwo + "network: {plugin: calico}"},
+	{name: "firewall", spec: oneAndTwo, firewall: true},
+	{name: "harbor", spec: "registry: {type: harbor, privateRegistry: harbor.example}\nroleGroups: {control-plane: [cp1], worker: [w1, w2], registry: [r1]}"},
+	{name: "harbor-on-a-node", spec: "registry: {type: harbor}\nroleGroups: {control-plane: [cp1], worker: [w1, w2], registry: [w1]}"},
+	{name: "existing-registry", spec: oneAndTwo + "registry: {privateRegistry: registry.example}"},
+	{name: "registry-replicas", spec: "roleGroups: {control-plane: [cp1], worker: [w1, w2], registry: [r1, r2]}"},
+}
+
+// simulated is the hosts of a shape, on which operations build their steps.
+type simulated struct{ *sitetest.Cluster }
+
+// fresh returns hosts on which nothing is installed.
+func (s shape) fresh(t *testing.T) simulated {
+	versions := s.versions
+	if versions == nil {
+		versions = []string{"v1.33.4", "v1.34.3"}
+	}
+	c := sitetest.New(t, s.spec, versions...)
+	c.Spec.Kubernetes.Version = versions[0]
+	for _, h := range c.Hosts {
+		h.Facts.UFW = s.firewall
+	}
+	return simulated{c}
+}
+
+// install leaves the hosts, but for those named, as an install does.
+func (c simulated) install(except ...string) {
+	r := c.decided("install", preflight.WholeCluster)
+	c.Record = r.site.Record
+	c.Record.RegistryHosts = slices.DeleteFunc(c.Record.RegistryHosts, func(name string) bool { return slices.Contains(except, name) })
+	c.Install(except...)
+	for _, name := range c.Record.RegistryHosts {
+		c.holdRegistry(name)
+	}
+}
+
+func (c simulated) holdRegistry(name string) {
+	m := c.On(name)
+	m.Own(registrysvc.CAFile, "")
+	m.Own(site.UnitDir+"/"+registrysvc.Unit, "")
+	m.Facts.State.Done["registry-copy"] = "filled"
+}
+
+// started is start, with the hosts connected already.
+func (c simulated) started(name string) *run {
+	r := &run{
+		Options: Options{Cluster: c.Site.Cluster, Bundle: c.Bundle, Stdout: io.Discard, Stderr: io.Discard}, name: name, agents: newAgents(c.Bundle),
+		site: &site.Site{Cluster: c.Site.Cluster, Spec: c.Spec, Bundle: c.Bundle, Hosts: slices.Clone(c.Hosts)},
+	}
+	var err error
+	r.log, err = runlog.Open("", r.Cluster)
+	c.Must(err)
+	r.identify()
+	c.Must(r.recognise(c.T.Context()))
+	return r
+}
+
+// attached is attach, likewise.
+func (c simulated) attached(name string) *run {
+	r := c.started(name)
+	r.Bundle = nil
+	r.site.Bundle = nil
+	r.chooseLead(c.T.Context())
+	c.Must(r.placeRegistry())
+	return r
+}
+
+func (c simulated) decided(name string, scope preflight.Scope) *run {
+	r := c.started(name)
+	c.Must(r.decide(c.T.Context(), scope, InstallOptions{}))
+	c.accepted(r)
+	return r
+}
+
+// accepted ends the test if the run was refused. The checks of the hosts themselves, and of the bundle's content, are not simulated.
+func (c simulated) accepted(r *run) {
+	c.T.Helper()
+	for _, f := range r.found {
+		if f.Severity == preflight.Error && f.Check != "facts" && f.Check != preflight.CheckBundle {
+			c.T.Fatalf("%s is refused: %+v", r.name, f)
+		}
+	}
+}
