@@ -104,7 +104,17 @@ func (c *Cache) Put(_ string, data []byte) error {
 	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), c.blobPath(Sum(data)))
+	return c.keep(f.Name(), Sum(data))
+}
+
+// keep moves a file into the cache. Windows does not replace one that is open (https://go.dev/issue/32088),
+// as a blob that two images share may be. That one has the same hash, and stays.
+func (c *Cache) keep(path, sum string) error {
+	err := os.Rename(path, c.blobPath(sum))
+	if err != nil && c.find(Source{SHA256: sum}) != "" {
+		return os.Remove(path)
+	}
+	return err
 }
 
 // IsSHA256 reports whether s is a SHA-256 hash in lower-case hexadecimal.
@@ -223,7 +233,7 @@ func (p *partial) commit(content Content) error {
 	if p == nil {
 		return nil
 	}
-	if err := errors.Join(p.file.Close(), os.Rename(p.path, p.cache.blobPath(content.SHA256))); err != nil {
+	if err := errors.Join(p.file.Close(), p.cache.keep(p.path, content.SHA256)); err != nil {
 		return err
 	}
 	p.size = 0
