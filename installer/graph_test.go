@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,27 +29,41 @@ const graphDir = "testdata/graphs"
 func TestStepGraphs(t *testing.T) {
 	for _, o := range operations {
 		t.Run(o.name, func(t *testing.T) {
-			var tables []string
-			shapesOf := map[string][]string{}
-			for _, s := range shapes {
-				if !o.suits(s) {
-					continue
-				}
-				text := table(graphOf(t, o, s))
-				if shapesOf[text] == nil {
-					tables = append(tables, text)
-				}
-				shapesOf[text] = append(shapesOf[text], s.name)
-			}
-			var sections []string
-			for _, text := range tables {
-				sections = append(sections, "# "+strings.Join(shapesOf[text], ", ")+"\n"+text)
-			}
-			if !t.Failed() {
-				golden(t, o.name, strings.Join(sections, "\n"))
+			if text := graphsOf(t, o); !t.Failed() {
+				golden(t, o.name, text)
 			}
 		})
 	}
+}
+
+// graphsOf shows each different table once, under the names of its shapes. It ends with the steps that
+// are in no table, so that one which needs a new shape shows.
+func graphsOf(t *testing.T, o operation) string {
+	var tables, sections []string
+	shapesOf := map[string][]string{}
+	hasHosts := map[string]bool{}
+	for _, s := range shapes {
+		if !o.suits(s) {
+			continue
+		}
+		list := graphOf(t, o, s)
+		for _, st := range list {
+			hasHosts[st.Name] = hasHosts[st.Name] || len(st.Hosts) > 0
+		}
+		text := table(list)
+		if shapesOf[text] == nil {
+			tables = append(tables, text)
+		}
+		shapesOf[text] = append(shapesOf[text], s.name)
+	}
+	for _, text := range tables {
+		sections = append(sections, "# "+strings.Join(shapesOf[text], ", ")+"\n"+text)
+	}
+	maps.DeleteFunc(hasHosts, func(_ string, has bool) bool { return has })
+	if len(hasHosts) > 0 {
+		sections = append(sections, "# With no host in any of these: "+strings.Join(slices.Sorted(maps.Keys(hasHosts)), ", ")+"\n")
+	}
+	return strings.Join(sections, "\n")
 }
 
 func TestEveryGoldenGraphHasAnOperation(t *testing.T) {

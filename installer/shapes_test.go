@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 	"testing"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/registrysvc"
@@ -17,7 +18,10 @@ type shape struct {
 	name, spec string
 	// versions are the bundle's. The first is installed, and an upgrade goes to the last.
 	versions []string
+	// firewall puts one on the first control plane, which has the peer cache.
 	firewall bool
+	// skew is how far the hosts' clocks are off.
+	skew time.Duration
 }
 
 const oneAndTwo = "roleGroups: {control-plane: [cp1], worker: [w1, w2]}\n"
@@ -33,6 +37,7 @@ var shapes = []shape{
 	{name: "docker", spec: oneAndTwo + "kubernetes: {containerManager: docker}"},
 	{name: "calico", spec: oneAndTwo + "network: {plugin: calico}"},
 	{name: "firewall", spec: oneAndTwo, firewall: true},
+	{name: "wrong-clocks", spec: oneAndTwo + "system: {ntpServers: [w1, ntp.example]}", skew: time.Hour},
 	{name: "harbor", spec: "registry: {type: harbor, privateRegistry: harbor.example}\nroleGroups: {control-plane: [cp1], worker: [w1, w2], registry: [r1]}"},
 	{name: "harbor-on-a-node", spec: "registry: {type: harbor}\nroleGroups: {control-plane: [cp1], worker: [w1, w2], registry: [w1]}"},
 	{name: "existing-registry", spec: oneAndTwo + "registry: {privateRegistry: registry.example}"},
@@ -51,8 +56,9 @@ func (s shape) fresh(t *testing.T) simulated {
 	c := sitetest.New(t, s.spec, versions...)
 	c.Spec.Kubernetes.Version = versions[0]
 	for _, h := range c.Hosts {
-		h.Facts.UFW = s.firewall
+		h.Skew = s.skew
 	}
+	c.Lead.Facts.UFW = s.firewall
 	return simulated{c}
 }
 

@@ -75,6 +75,21 @@ func TestBinariesOfANode(t *testing.T) {
 	}
 }
 
+func TestOnlyAControlPlaneGetsHelmAndTheAuditPolicy(t *testing.T) {
+	st.Run(t, "cilium, with auditing", func(t *testing.T) {
+		c := st.New(t, "network: {plugin: cilium}\nkubernetes: {audit: {enabled: true}}")
+		kube := New(c.Site)
+		written := func(name string) string {
+			c.Apply(site.Sequence(site.Converge(kube.KubeadmProgram), site.Converge(kube.OtherPrograms)), name)
+			return strings.Join(c.Changes(), "\n")
+		}
+		onControlPlane := written("cp2")
+		nt.Contains(t, onControlPlane, "bin/helm", "audit")
+		nt.Lacks(t, onControlPlane, "calicoctl")
+		nt.Lacks(t, written("w1"), "bin/helm", "audit")
+	})
+}
+
 func TestOneNodeDecidesForAll(t *testing.T) {
 	st.Run(t, "a container on cgroup v1", func(t *testing.T) {
 		c := st.New(t, "")

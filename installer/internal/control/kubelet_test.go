@@ -30,6 +30,10 @@ func TestAwaitKubelet(t *testing.T) {
 		{Name: "it exits once", Given: exiting(1)},
 		{Name: "it exits twice", Given: exiting(2), Error: "the kubelet exits as soon as it starts [journal of kubelet.service]"},
 		{Name: "it is never seen", Given: func(c *st.Cluster) { c.On("w1").Units[KubeletUnit].PID = 0 }, Error: "the kubelet exits as soon as it starts"},
+		{Name: "it is slow to start", Given: func(c *st.Cluster) {
+			c.On("w1").Units[KubeletUnit].PID = 0
+			exiting(1)(c)
+		}},
 		{Name: "it does not report", Given: silent, Error: "the kubelet does not reach the API server"},
 		{Name: "it is not healthy", Given: func(c *st.Cluster) { c.On("w1").Unhealthy = true }, Error: "not healthy: http://127.0.0.1:10248/healthz answers 500"},
 		{Name: "its endpoint is elsewhere", Given: func(c *st.Cluster) {

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"testing"
@@ -64,6 +65,10 @@ func TestCheck(t *testing.T) {
 			Name: "a pod that is leaving does not count", Host: "w1", Given: func(c *st.Cluster) { c.Pod("kube-proxy-w1").Deleting = true },
 			Error: "there is no kube-proxy pod",
 		},
+		{Name: "a pod cannot be scheduled", Host: "w1", Given: func(c *st.Cluster) {
+			c.Objects[kubeapi.SystemPath("pods", "")] = json.RawMessage(`{"items": [{"metadata": {"name": "p", "labels": {"component": "kube-proxy"}},
+				"status": {"conditions": [{"status": "False", "message": "no room"}, {"status": "True", "message": "fine"}]}}]}`)
+		}, Error: "the pod p is not ready: no room"},
 		{Name: "an addon's pod crashes", Host: "w1", Given: with(st.Pod{Name: "metrics", App: "metrics", Node: "w1", Waiting: "CrashLoopBackOff"})},
 
 		{Name: "the init node answers for CoreDNS", Host: "cp1", Given: without("coredns"), Error: "there is no kube-dns pod"},

@@ -1,0 +1,28 @@
+package installer
+
+import (
+	"testing"
+
+	"kkbundle.dev/kkbundle/installer/internal/facts"
+	"kkbundle.dev/kkbundle/installer/internal/site"
+	"kkbundle.dev/kkbundle/installer/internal/sitetest"
+	"kkbundle.dev/kkbundle/installer/internal/state"
+)
+
+func TestTheStateIsWrittenOnlyWhereItDiffers(t *testing.T) {
+	current := state.Cluster{ID: "id", Revision: 2}
+	for _, c := range []struct {
+		name     string
+		has      *state.Cluster
+		adopting bool
+		want     []string
+	}{
+		{"a fresh host", nil, false, []string{"record the cluster..."}},
+		{"an older state", &state.Cluster{ID: "id", Revision: 1}, false, []string{"record the cluster..."}},
+		{"the same state", &current, false, nil},
+		{"a state that is only presumed", &current, true, []string{"adopt the host from KubeKey..."}},
+	} {
+		h := &site.Host{Adopting: c.adopting, Facts: &facts.Facts{State: &state.State{Cluster: c.has}}}
+		sitetest.Equal(t, c.name, sitetest.Plan(recording(h, current)), c.want)
+	}
+}
