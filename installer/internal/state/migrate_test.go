@@ -1,12 +1,36 @@
 package state
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	nt "kkbundle.dev/kkbundle/internal/needs/needstest"
 )
+
+// The fixture is the control plane's state after TestReleased's first install, by commit 0097a8f. It must never be edited.
+func TestStateOfARealInstallMigrates(t *testing.T) {
+	const fixture Store = "testdata/installed"
+	store := Store(t.TempDir())
+	if err := errors.Join(os.CopyFS(string(store), os.DirFS(string(fixture))), store.Update(func(*State) error { return nil })); err != nil {
+		t.Fatal(err)
+	}
+	old, oldErr := os.ReadFile(fixture.file())
+	rewritten, newErr := os.ReadFile(store.file())
+	expected := strings.NewReplacer(
+		`"version": 1,`, `"version": 2,`,
+		`"storage": "containerd in /var/lib/containerd, etcd in /var/lib/etcd on ports 2379 and 2380"`,
+		`"dataStorage": {"runtimeDir": "/var/lib/containerd", "etcdDir": "/var/lib/etcd", "etcdPort": 2379, "etcdPeerPort": 2380}`,
+		`"settings/the kubelet"`, `"settings/kubelet"`,
+	).Replace(string(old))
+	var got, want any
+	if err := errors.Join(oldErr, newErr, json.Unmarshal(rewritten, &got), json.Unmarshal([]byte(expected), &want)); err != nil || !holds(got, want) {
+		t.Errorf("%v; it became:\n%s", err, rewritten)
+	}
+}
 
 func TestStorageOfFormat1(t *testing.T) {
 	load := func(etcdType, sentence string) (*State, error) {
