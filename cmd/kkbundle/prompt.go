@@ -15,8 +15,9 @@ func secretPrompt(cmd *cobra.Command) func(question string) (string, error) {
 	if !ok || !term.IsTerminal(int(in.Fd())) {
 		return nil
 	}
+	fd := int(in.Fd()) // The reader below may outlive the file.
 	return func(question string) (string, error) {
-		state, err := term.GetState(int(in.Fd()))
+		state, err := term.GetState(fd)
 		if err != nil {
 			return "", err
 		}
@@ -26,14 +27,14 @@ func secretPrompt(cmd *cobra.Command) func(question string) (string, error) {
 		done := make(chan error, 1)
 		go func() {
 			var err error
-			answer, err = term.ReadPassword(int(in.Fd()))
+			answer, err = term.ReadPassword(fd)
 			done <- err
 		}()
 		select {
 		case err := <-done:
 			return string(answer), err
 		case <-cmd.Context().Done(): // Ctrl-C must not leave the terminal without echo.
-			return "", errors.Join(cmd.Context().Err(), term.Restore(int(in.Fd()), state))
+			return "", errors.Join(cmd.Context().Err(), term.Restore(fd, state))
 		}
 	}
 }
