@@ -18,7 +18,7 @@ NATIVE = bin/kkbundle$(shell go env GOEXE)
 # The scenarios run one at a time against the program that `native` has just built.
 E2E = KKBUNDLE_BIN='$(CURDIR)/$(NATIVE)' $(TEST) -tags e2e -count=1 -v
 
-.PHONY: build native test lint portable integration conformance lab e2e e2e-all demo bench dist clean
+.PHONY: build native test race lint portable integration conformance lab e2e e2e-all demo bench dist clean
 
 # kkbundle for this machine, and beside it the installers that it puts into bundles.
 build: native
@@ -31,6 +31,10 @@ native:
 # Needs no root and no network.
 test:
 	$(TEST) ./...
+
+# The race detector needs a C compiler.
+race:
+	CGO_ENABLED=1 $(TEST) -race ./...
 
 lint:
 	go vet -tags integration,e2e ./...
@@ -56,12 +60,21 @@ conformance:
 lab:
 	go run ./e2e/lab/cmd/lab prepare
 
-e2e: native lab
-	$(E2E) -timeout 45m -run '^Test(Lab|Core)' ./e2e
+SHARDS = $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' e2e/shards.txt)
+scenarios = $(shell sed -n 's/^$(1): *//p' e2e/shards.txt | tr ' ' '|')
 
-# RUN=TestField picks scenarios by name.
+e2e: e2e-core
+
+# A shard that overruns its time fails. RUN=TestField picks scenarios by name instead.
+$(SHARDS:%=e2e-%): e2e-%: native lab
+	$(E2E) -timeout 45m -run '^Test($(call scenarios,$*))$$' ./e2e
+
 e2e-all: native lab
+ifdef RUN
 	$(E2E) -timeout 4h -run '$(RUN)' ./e2e
+else
+	$(MAKE) --keep-going --jobs=1 $(SHARDS:%=e2e-%)
+endif
 
 demo: native
 	go run ./e2e/demo $(NATIVE)
