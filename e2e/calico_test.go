@@ -17,26 +17,19 @@ const (
 	nodeLocalDNS  = "registry.k8s.io/dns/k8s-dns-node-cache:1.22.20"
 )
 
-// withCalico replaces the network of lab.ClusterFile. settings is a YAML flow mapping.
-func withCalico(file, settings string) string {
-	return strings.Replace(file, "{plugin: bridge}", "{plugin: calico, calico: "+settings+"}", 1)
-}
-
-// TestPartsCalicoVXLAN runs Calico without BGP, on hosts in namespaces.
+// TestPartsCalicoVXLAN runs Calico without BGP and in nftables, on hosts in namespaces.
 func TestPartsCalicoVXLAN(t *testing.T) {
 	needParts(t, calicoYAML)
 	s := newScenario(t, "", 3, upstream.Kubernetes)
-	file := func(hosts ...*lab.Host) string {
-		return withCalico(lab.ClusterFile(hosts...), "{vxlanMode: Always}") + "  kubernetes: {proxyMode: iptables, nodelocaldns: false}\n"
-	}
-	write(t, "cluster.yaml", file(s.Hosts[:2]...))
+	const settings = "  network: {plugin: calico, calico: {vxlanMode: Always}}\n  kubernetes: {proxyMode: nftables, nodelocaldns: false}\n"
+	writeRoles(t, s.Hosts[:2], "control-plane: [node1], worker: [node2]", settings)
 	s.build(t, upstream.Manifest{}, "cluster.yaml")
 	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
 	s.mustInstall(t)
 	s.wantImagesFrom(t, embeddedRegistry+"/")
 
 	require(t, "a node is added, and pods talk through VXLAN", func(t *testing.T) {
-		write(t, "cluster.yaml", file(s.Hosts...))
+		writeRoles(t, s.Hosts, "control-plane: [node1], worker: [node2, node3]", settings)
 		s.mustInstall(t)
 		s.greet(t, "node2", "node3")
 		contains(t, "the route", s.routeToProbe(t, s.Hosts[1], "node3"), "dev vxlan.calico")
@@ -47,43 +40,50 @@ func TestPartsCalicoVXLAN(t *testing.T) {
 			check(t, h.Restart())
 		}
 		s.greet(t, "node3", "node2")
-		s.awaitRecovery(t)
+		s.awaitRecovery(t, s.Hosts...)
 	})
-	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s) })
+	t.Run("delete cluster leaves nothing of it", func(t *testing.T) {
+		check(t, s.Hosts[1].InstallPackages("nftables")) // The test looks with this.
+		s.Hosts[1].Run("nft", "list", "tables").Want(t, 0, "ip calico", "ip kube-proxy")
+		testDeleteCalico(t, s, s.Hosts)
+	})
 }
 
 // TestPartsVMCalico is KubeKey's default network, which needs a kernel of its own: Calico with IP-in-IP and BGP, ipvs and nodelocaldns.
+// etcd and the registry are spared the emulation, on a host in namespaces.
 func TestPartsVMCalico(t *testing.T) {
 	needParts(t, calicoYAML, nodeLocalDNS)
-	s := newScenario(t, "", 0, upstream.Kubernetes)
-	first := s.addVMs(t, upstream.Debian13)[0]
-	const settings = "  kubernetes: {proxyMode: ipvs, nodelocaldns: true}\n"
-	write(t, "cluster.yaml", withCalico(lab.ClusterFile(first), "{}")+settings)
+	s := newScenario(t, "", 1, upstream.Kubernetes)
+	const settings = "  network: {plugin: calico}\n  kubernetes: {proxyMode: ipvs, nodelocaldns: true, " + noElections + "}\n"
+	const roles = "etcd: [node1], registry: [node1], control-plane: [node2], worker: "
+	s.addVMs(t, upstream.Debian13)
+	writeRoles(t, s.Hosts, roles+"[node2]", settings)
 	s.build(t, upstream.Manifest{Debian13: true}, "cluster.yaml")
 	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
 	s.install("-y").Must(t)
 
 	added := s.addVMs(t, upstream.Debian12)[0]
+	nodes := s.Hosts[1:]
 	require(t, "a node is added, and pods talk through IP-in-IP", func(t *testing.T) {
-		write(t, "cluster.yaml", strings.Replace(withCalico(lab.ClusterFile(s.Hosts...), "{}"), "worker: [", "worker: [node1, ", 1)+settings)
+		writeRoles(t, s.Hosts, roles+"[node2, node3]", settings)
 		s.install("-y").Must(t)
-		s.greet(t, "node2", "node1")
-		contains(t, "the route", s.routeToProbe(t, added, "node1"), "dev tunl0")
+		s.greet(t, "node3", "node2")
+		contains(t, "the route", s.routeToProbe(t, added, "node2"), "dev tunl0")
 		contains(t, "ipvs", added.Run("ipvsadm", "--save", "--numeric").Must(t), "10.233.0.3:53")
 	})
 	t.Run("pods ask the node's DNS cache", func(t *testing.T) {
-		_, err := s.cluster.InPod("node2", "169.254.25.10", "nslookup", "kubernetes.default.svc.cluster.local")
+		_, err := s.cluster.InPod("node3", "169.254.25.10", "nslookup", "kubernetes.default.svc.cluster.local")
 		check(t, err)
 	})
-	t.Run("a NetworkPolicy is enforced", func(t *testing.T) { testNetworkPolicy(t, s, "node2", "node1") })
+	t.Run("a NetworkPolicy is enforced", func(t *testing.T) { testNetworkPolicy(t, s, "node3", "node2") })
 	require(t, "the network comes back after a reboot", func(t *testing.T) {
-		for _, h := range s.Hosts {
+		for _, h := range nodes {
 			check(t, h.Reboot())
 		}
-		s.awaitRecovery(t)
-		s.greet(t, "node1", "node2")
+		s.awaitRecovery(t, nodes...)
+		s.greet(t, "node2", "node3")
 	})
-	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s) })
+	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s, nodes) })
 }
 
 func (s *scenario) probeAddress(t *testing.T, node string) string {
@@ -117,9 +117,9 @@ func testNetworkPolicy(t *testing.T, s *scenario, from, to string) {
 	check(t, errors.Join(err, s.cluster.Kubectl("delete", "networkpolicy", "friends").Err()))
 }
 
-func testDeleteCalico(t *testing.T, s *scenario) {
+func testDeleteCalico(t *testing.T, s *scenario, nodes []*lab.Host) {
 	s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y").Must(t)
-	for _, h := range s.Hosts {
+	for _, h := range nodes {
 		wantNoCluster(t, h)
 		wantNoNetworkLeft(t, h)
 		lacks(t, h.Name+"'s processes", h.Run("ps", "-eo", "comm").Must(t), "calico", "bird", "node-cache")

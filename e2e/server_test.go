@@ -14,6 +14,9 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
+// noElections is for a lone control plane under emulation, where a lease is lost to any burst of work, and each loss brings another.
+const noElections = "controllerManagerArgs: [leader-elect=false], schedulerArgs: [leader-elect=false]"
+
 // addVMs boots virtual machines, and checks that they are the servers that the scenarios take them for.
 func (s *scenario) addVMs(t *testing.T, guests ...upstream.Guest) []*lab.Host {
 	t.Helper()
@@ -51,11 +54,11 @@ func cutPower(t *testing.T, hosts ...*lab.Host) {
 	}
 }
 
-// awaitRecovery waits, changing nothing, until every node has reported since its boot, and status finds the cluster healthy.
-func (s *scenario) awaitRecovery(t *testing.T) {
+// awaitRecovery waits, changing nothing, until nodes have reported since their boot, all pods are ready, and status finds the cluster healthy.
+func (s *scenario) awaitRecovery(t *testing.T, nodes ...*lab.Host) {
 	t.Helper()
 	started := time.Now()
-	for _, h := range s.Hosts {
+	for _, h := range nodes {
 		s.await(t, h.Run("cat", "/proc/sys/kernel/random/boot_id").Must(t), "{.status.nodeInfo.bootID}", "node", h.Name)
 	}
 	check(t, s.Eventually(2*lab.Patience, s.podsReady))

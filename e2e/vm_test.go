@@ -13,7 +13,7 @@ import (
 func TestVMServer(t *testing.T) {
 	s := newScenario(t, "", 0, upstream.Kubernetes)
 	h := s.addVMs(t, upstream.Debian12)[0]
-	write(t, "cluster.yaml", lab.ClusterFile(h)+"  kubernetes: {proxyMode: ipvs, nodelocaldns: false}\n  system: {ntpServers: [node1]}\n")
+	write(t, "cluster.yaml", lab.ClusterFile(h)+"  kubernetes: {proxyMode: ipvs, nodelocaldns: false, "+noElections+"}\n  system: {ntpServers: [node1]}\n")
 	s.build(t, upstream.Manifest{}, "cluster.yaml")
 	s.Kkbundle("verify", "-a", s.bundle, "-f", "cluster.yaml").Must(t)
 	equal(t, "swap", swapAreas(t, h), "/dev/vda2 /swapfile")
@@ -25,7 +25,7 @@ func TestVMServer(t *testing.T) {
 	})
 	require(t, "the cluster comes back after a power cut straight after the install", func(t *testing.T) {
 		cutPower(t, h)
-		s.awaitRecovery(t)
+		s.awaitRecovery(t, h)
 		s.greet(t, "node1", "node1")
 	})
 	t.Run("the host is set up as a server", func(t *testing.T) {
@@ -44,7 +44,7 @@ func TestVMServer(t *testing.T) {
 		check(t, h.WriteFile("/etc/systemd/system/their-swap.service", swapService, 0o644))
 		h.Run("systemctl", "enable", "their-swap").Must(t)
 		check(t, h.Reboot())
-		s.awaitRecovery(t)
+		s.awaitRecovery(t, h)
 		s.greet(t, "node1", "node1")
 		equal(t, "their service", h.Run("systemctl", "is-active", "their-swap").Must(t), "active")
 		wantServer(t, s, h)
@@ -109,12 +109,12 @@ func TestVMWorkers(t *testing.T) {
 	})
 	require(t, "the pods come back after a power cut that follows their pull", func(t *testing.T) {
 		cutPower(t, workers...)
-		s.awaitRecovery(t)
+		s.awaitRecovery(t, workers...)
 		s.greet(t, "node3", "node2")
 	})
 	require(t, "the workers come back after a reboot", func(t *testing.T) {
 		check(t, cloud.Reboot())
-		s.awaitRecovery(t)
+		s.awaitRecovery(t, workers...)
 		s.greet(t, "node2", "node3")
 		for _, h := range workers {
 			wantServer(t, s, h)

@@ -3,6 +3,8 @@ package manifest
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -233,6 +235,12 @@ func TestMessagesNeverHoldSecrets(t *testing.T) {
 	}
 }
 
+// raceDetector reports whether allocations mean nothing, since sync.Pool then drops what it is given at random.
+func raceDetector() bool {
+	build, _ := debug.ReadBuildInfo()
+	return slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func TestLimits(t *testing.T) {
 	laughs, merges := "kind: Manifest\na0: &a0 [x, x]\n", "kind: Manifest\na0: &a0 {x: y}\n"
 	for i := 1; i < 30; i++ {
@@ -264,7 +272,7 @@ func TestLimits(t *testing.T) {
 		if said := fmt.Sprint(v.Errors); !strings.Contains(said, tc.want) {
 			t.Errorf("%s: want %q, got %.300s", name, tc.want, said)
 		}
-		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 100 {
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 100 && !raceDetector() {
 			t.Errorf("%s: the refusal allocated %d MiB", name, allocated)
 		}
 	}

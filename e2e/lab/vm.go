@@ -38,18 +38,25 @@ func (h vm) createDisk() error {
 	})
 }
 
+// Those on the second line spare work that costs little on a processor and most of an emulated one: timers finer than a tick,
+// which Go's runtime sets all the time, clearing each allocation, and flushing page tables at each system call.
+const kernelArguments = "root=/dev/vda1 ro console=ttyS0 quiet net.ifnames=0 " +
+	"highres=off nohz=off init_on_alloc=0 mitigations=off"
+
 func (h vm) connect() (*exec.Cmd, error) {
 	kernel, initrd := h.lab.Upstream.Kernel(h.guest)
 	args := onBridge("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
 		// Westmere has x86-64-v2, and none of the later vector instructions, which are slower to emulate than to do without.
 		"-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
-		"-kernel", kernel, "-initrd", initrd, "-append", "root=/dev/vda1 ro console=ttyS0 quiet net.ifnames=0 mitigations=off",
+		"-kernel", kernel, "-initrd", initrd, "-append", kernelArguments,
 		// A power cut is the end of qemu and not of this machine, so a flush need not reach the real disk.
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+h.disk(),
 		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+h.port(0),
 		"-device", fmt.Sprintf("virtio-net-pci,netdev=lab,romfile=,mac=02:00:00:00:00:%02x", h.octet),
 		"-device", "virtio-rng-pci")
-	return exec.Command(args[0], args[1:]...), ip(bridgeNamespace, "tuntap add "+h.port(0)+" mode tap", "link set "+h.port(0)+" up master br0")
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Env = []string{"PATH=" + systemPath, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"} // qemu spends a sixth of its time in one hash table.
+	return cmd, ip(bridgeNamespace, "tuntap add "+h.port(0)+" mode tap", "link set "+h.port(0)+" up master br0")
 }
 
 func (h vm) enter(c Command) ([]string, error) {
