@@ -70,11 +70,13 @@ func (c *Cache) Kubeadm(ctx context.Context, version string) (string, error) {
 	return c.Path(name, "bin/kubeadm"), c.conda(ctx, name, "--no-deps", "kubernetes-node="+version)
 }
 
-// Program returns the path of a program: docker-registry, etcd, etcdutl, coredns, pause, helm, crane or skopeo.
+// Program returns the path of a program: docker-registry, dockerd, etcd, etcdutl, coredns, pause, helm, crane or skopeo.
 func (c *Cache) Program(ctx context.Context, name string) (string, error) {
 	switch name {
 	case "docker-registry":
 		return c.Path("debs/usr/bin", name), c.debs(ctx)
+	case "dockerd":
+		return c.Path("debs/usr/sbin", name), c.debs(ctx)
 	case "etcd", "etcdutl":
 		return c.Path("etcd/bin", name), c.etcd(ctx)
 	case "coredns":

@@ -98,7 +98,7 @@ func printPath(ctx context.Context, m upstream.Manifest, _ []string) error {
 		return err
 	}
 	dirs := []string{kubernetes}
-	for _, name := range []string{"etcd", "helm", "coredns", "docker-registry"} { // containerd and ctr lie beside the last
+	for _, name := range []string{"etcd", "helm", "coredns", "docker-registry", "dockerd"} { // containerd and ctr lie beside docker-registry
 		program, err := cache.Program(ctx, name)
 		if err != nil {
 			return err
