@@ -110,7 +110,7 @@ func testNetworkPolicy(t *testing.T, s *scenario, from, to string) {
 	url := "http://" + s.probeAddress(t, to) + ":8080"
 	s.fetch(t, from, url, "hello")
 	check(t, s.cluster.Apply(strings.Replace(onlyFromFriends, "NODE", to, 1)))
-	_, err := s.cluster.InPod(from, "download timed out", "sh", "-c", "wget -T 10 -qO- "+url+" 2>&1; true")
+	_, err := s.cluster.InPod(from, "ended by 143", "sh", "-c", "busybox timeout 15 wget -qO- "+url+"; echo ended by $?") // SIGTERM
 	check(t, err)
 	s.cluster.Kubectl("label", "pods", "-l", "app=on-"+from, "friend=yes").Must(t)
 	_, err = s.cluster.Fetch(from, url, "hello")
