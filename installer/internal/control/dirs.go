@@ -36,7 +36,7 @@ func NodeDirs(s *site.Site) []converge.Dir {
 	}
 	switch s.Record.Decisions.Network {
 	case needs.NetworkCalico:
-		dirs = append(dirs, converge.Dir{Path: "/var/lib/calico"}, converge.Dir{Path: "/var/log/calico"})
+		dirs = append(dirs, converge.Dir{Path: "/var/lib/calico"}, converge.Dir{Path: "/var/log/calico"}, converge.Dir{Path: "/run/calico"})
 	case needs.NetworkFlannel:
 		dirs = append(dirs, ofPlugin("/var/lib/cni/networks"))
 	}

@@ -65,6 +65,7 @@ func calicoNeeds(c *manifest.Cluster, d needs.Decisions) NetworkNeeds {
 		Interfaces: []string{"cali*", "vxlan.calico", "vxlan-v6.calico", "wireguard.cali", "wg-v6.cali"},
 		Paths: []string{
 			"/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam", "/opt/cni/bin/install",
+			"/opt/cni/bin/flannel", // https://github.com/projectcalico/calico/blob/v3.26.5/cni-plugin/Makefile
 			"/var/lib/calico", "/var/log/calico", "/var/run/calico", "/var/run/nodeagent",
 		},
 		Chains:      []string{"cali-"},
