@@ -84,7 +84,7 @@ func deleteNodeSteps(r *run, rm *removal.Removal, service *registrysvc.Service) 
 		return nil
 	}
 	s := r.site
-	lead, clean := []*site.Host{s.Lead}, teardown.Teardown{Site: s, All: rm.All}
+	lead, clean := []*site.Host{s.Lead}, teardown.New(s, rm.All)
 	onLeaving := func(st step, observe site.Observer) step {
 		if rm.Leaving != nil {
 			st.Hosts = names{rm.Name}

@@ -106,7 +106,7 @@ func packageSteps(_ context.Context, r *run) (steps, error) {
 // deleteSteps takes the control planes last, so that the others' pods can leave properly and the record outlives them.
 func deleteSteps(r *run, all bool) steps {
 	s := r.site
-	t := teardown.Teardown{Site: s, All: all}
+	t := teardown.New(s, all)
 	planes := s.ControlPlanes()
 	rest := site.Without(s.Hosts, planes...)
 	return steps{

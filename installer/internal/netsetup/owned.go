@@ -24,8 +24,8 @@ type Cleanup struct {
 	Chains []string
 	// Pods are the cluster's ranges, into which the plugin's routing daemon may have left routes.
 	Pods []netip.Prefix
-	// VIP is kube-vip's address, if the cluster has one.
-	VIP netip.Addr
+	// VIPs are kube-vip's addresses, if the cluster has it.
+	VIPs []netip.Addr
 }
 
 const ipvsLink = "kube-ipvs0"
@@ -65,7 +65,7 @@ func (c Cleanup) ownsAddress(link string, held netip.Prefix) bool {
 	if c.Network == needs.NetworkCalico && link == "tunl0" {
 		return slices.ContainsFunc(c.Pods, func(pods netip.Prefix) bool { return pods.Contains(held.Addr()) })
 	}
-	return held.Addr() == c.VIP && held.IsSingleIP()
+	return slices.Contains(c.VIPs, held.Addr()) && held.IsSingleIP()
 }
 
 // tables names the cluster's own tables in nftables.

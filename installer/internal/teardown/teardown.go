@@ -29,6 +29,13 @@ type Teardown struct {
 	*site.Site
 	// All also removes the data that otherwise stays: local volumes, etcd's backups and the registry's.
 	All bool
+
+	services *serviceVIPs
+}
+
+// New returns the Teardown of a site. all is its All.
+func New(s *site.Site, all bool) Teardown {
+	return Teardown{Site: s, All: all, services: new(serviceVIPs)}
 }
 
 // Pods observes that a host runs no kubelet and no pod.
@@ -55,7 +62,7 @@ func (t Teardown) Pods(_ context.Context, h *site.Host) (engine.Work, error) {
 }
 
 // Rest observes that nothing else of the cluster is left on a host. Its record goes last, so an interrupted run can be repeated.
-func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ error) {
+func (t Teardown) Rest(ctx context.Context, h *site.Host) (work engine.Work, _ error) {
 	st := h.Facts.State
 	if st.Cluster == nil {
 		return nil, nil
@@ -64,15 +71,13 @@ func (t Teardown) Rest(_ context.Context, h *site.Host) (work engine.Work, _ err
 		t.remove(&work, h, part)
 	}
 	if _, ownDocker := st.Archives["docker"]; st.Membership != "" || ownDocker {
+		vips := t.vipsOn(ctx, h)
 		work.Add("remove the cluster's links, routes and firewall chains", func(ctx context.Context) error {
-			cleanup := netsetup.Cleanup{Before: st.Before, Docker: ownDocker}
+			cleanup := netsetup.Cleanup{Before: st.Before, Docker: ownDocker, VIPs: vips}
 			if d := st.Cluster.Decisions; st.Membership != "" {
 				cleanup.Network, cleanup.Pods = d.Network, manifest.Network{KubePodsCIDR: d.PodCIDR}.PodCIDRs()
 				cleanup.ProxyMode = d.ProxyMode
 				cleanup.Chains = workloads.Needs(t.Cluster, d).Chains
-			}
-			if t.Balancer() == site.KubeVIP && st.Membership != "" {
-				cleanup.VIP, _ = t.SharedAddress()
 			}
 			_, err := netsetup.CleanProc.Call(ctx, h.Conn, cleanup)
 			return err
