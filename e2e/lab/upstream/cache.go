@@ -32,7 +32,7 @@ const (
 )
 
 // revision names the cache's subfolder. Raise it when a recipe changes what it makes.
-const revision = "1"
+const revision = "2"
 
 // Cache is a folder of parts, each made when it is first needed and then kept.
 type Cache struct {

@@ -27,9 +27,6 @@ const (
 	Greeter = "quay.io/lab/greeter:1.0"
 )
 
-// baseName is in the name of each part that holds the base layer. Change it when the layer changes.
-const baseName = "base2"
-
 // extractDebian makes root hold the files of Debian packages, named with commas between, and of those that they depend on.
 func extractDebian(ctx context.Context, root, packages string) error {
 	if err := os.RemoveAll(root); err != nil {
@@ -41,7 +38,7 @@ func extractDebian(ctx context.Context, root, packages string) error {
 // baseLayer holds what the binaries in the images need: a C library, a shell, and kube-proxy's tools.
 // https://github.com/kubernetes/release/blob/master/images/build/distroless-iptables/distroless/Dockerfile
 func (c *Cache) baseLayer(ctx context.Context) error {
-	return c.once(ctx, baseName, func(ctx context.Context) error {
+	return c.once(ctx, "base-layer", func(ctx context.Context) error {
 		root := c.Path("base")
 		if err := extractDebian(ctx, root, "libc6,libgcc-s1,netbase,iptables,nftables,ipset,conntrack,kmod,busybox,haproxy"); err != nil {
 			return err
@@ -75,7 +72,7 @@ type image struct {
 }
 
 func (c *Cache) commonImages(ctx context.Context) error {
-	return c.once(ctx, "images-"+baseName, func(ctx context.Context) error {
+	return c.once(ctx, "images", func(ctx context.Context) error {
 		shell := v1.Config{Cmd: []string{"sh"}}
 		return c.pushImages(ctx, []image{
 			{reference: Busybox, config: shell},
@@ -101,11 +98,8 @@ func (c *Cache) KubernetesImages(ctx context.Context, version string) ([]string,
 // kubernetesImages publishes a version's images. etcd, CoreDNS and pause are the same
 // programs for every version, under the tags that its kubeadm expects.
 func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error {
-	part, withEtcdutl := "images-"+baseName+"-"+version, version == Kubernetes // Only this version's etcd is restored from its image.
-	if withEtcdutl {
-		part += "-etcdutl"
-	}
-	return c.once(ctx, part, func(ctx context.Context) error {
+	withEtcdutl := version == Kubernetes // Only this version's etcd is restored from its image.
+	return c.once(ctx, "images-"+version, func(ctx context.Context) error {
 		references, err := c.KubernetesImages(ctx, version)
 		if err != nil {
 			return err
