@@ -3,13 +3,19 @@
 package e2e
 
 import (
+	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"net"
+	"net/http"
 	"path"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"kkbundle.dev/kkbundle/e2e/lab"
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
@@ -22,39 +28,56 @@ const (
 
 	kubeKeyRoles    = "etcd: [node1], control-plane: [node1], worker: [node1, node2], registry: [node2]"
 	kubeKeySettings = `  controlPlaneEndpoint: {internalLoadbalancer: haproxy, domain: lb.kubesphere.local}
-  kubernetes: {version: v` + adoptedVersion + `, containerManager: containerd, autoRenewCerts: true}
+  kubernetes:
+    version: v` + adoptedVersion + `
+    containerManager: containerd
+    autoRenewCerts: true
+    # KubeKey's defaults ask more of the kernel than a lab host can give.
+    proxyMode: iptables
+    nodelocaldns: false
+    kubeProxyConfiguration: {conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}}
+    kubeletConfiguration: {failSwapOn: false}
   etcd: {type: kubekey}
   network: {plugin: flannel}
-  registry: {privateRegistry: ` + kubeKeyRegistry + `, namespaceOverride: kubesphereio}
+  registry:
+    privateRegistry: ` + kubeKeyRegistry + `
+    namespaceOverride: kubesphereio
+    auths: {` + kubeKeyRegistry + `: {certsPath: /etc/docker/certs.d/` + kubeKeyRegistry + `}}
   system:
     preInstall: [{name: once, bash: "mkdir /srv/once"}]
 `
 	// undisturbed lists what an adoption must neither restart nor replace.
-	undisturbed = `pidof etcd kubelet containerd kube-apiserver kube-controller-manager kube-scheduler kube-proxy haproxy coredns | tr ' ' '\n' | sort
+	undisturbed = `pidof etcd kubelet containerd kube-apiserver kube-controller-manager kube-scheduler kube-proxy haproxy coredns flanneld registry | tr ' ' '\n' | sort
 		find /etc/kubernetes /etc/cni/net.d /etc/etcd.env /etc/containerd/config.toml /etc/kubekey/haproxy /etc/ssl/etcd/ssl /etc/systemd/system/{kubelet,etcd,containerd}.service* \
 			/usr/local/bin/{kubelet,etcd} /usr/bin/containerd -type f -printf '%p %i %T@\n' 2>/dev/null | sort`
 	bothCAs = "cat /etc/kubernetes/pki/ca.crt /etc/ssl/etcd/ssl/ca.pem"
+
+	runcURL       = "https://github.com/opencontainers/runc/releases/download/v" + upstream.Runc + "/runc.amd64"
+	containerdURL = "https://github.com/containerd/containerd/releases/download/v" + upstream.Containerd + "/containerd-" + upstream.Containerd + "-linux-amd64.tar.gz"
+	// KubeKey speaks etcd's v2 API, which 3.6 lacks.
+	oldEtcdURL = "https://github.com/etcd-io/etcd/releases/download/v" + upstream.OldEtcd + "/etcd-v" + upstream.OldEtcd + "-linux-amd64.tar.gz"
 )
 
 // TestAdopt takes over a cluster that scripts lay out as KubeKey does, with real kubeadm and etcd.
 func TestAdopt(t *testing.T) { testAdopt(t, layOutLikeKubeKey) }
 
+// testAdopt takes over the cluster that layOut makes of cluster.yaml, on the first two hosts.
 func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 	s := newScenario(t, "adopt", 4, adoptedVersion)
 	old, first := s.Hosts[:2], s.Hosts[0]
-	s.build(t, upstream.Manifest{Kubernetes: adoptedVersion, Images: []string{upstream.HAProxy}})
+	s.build(t, upstream.Manifest{Kubernetes: adoptedVersion, Etcd: upstream.OldEtcd, Images: []string{upstream.HAProxy}})
 	s.cluster.Image = kubeKeyImages + "/busybox:1"
-	for i, h := range s.Hosts {
-		s.script(t, h, "network.sh", strconv.Itoa(i+1))
-	}
+	writeRoles(t, old, kubeKeyRoles, kubeKeySettings)
 	require(t, "KubeKey's cluster", func(t *testing.T) {
 		layOut(t, s)
 		admin := first.Run("cat", "/etc/kubernetes/admin.conf").Must(t)
 		write(t, "kubeconfig-lab", strings.Replace(admin, "lb.kubesphere.local", first.Address, 1))
 		s.greet(t, "node2", "node1")
+		// KubeKey restarts CoreDNS and kube-proxy, and does not wait for them.
+		s.await(t, "2 2 2", "{.status.replicas} {.status.updatedReplicas} {.status.readyReplicas}", "deployment", "coredns", "-n", "kube-system")
+		s.await(t, "", "{.items[*].metadata.deletionTimestamp}", "pods", "-n", "kube-system")
 	})
 	p := s.poll(t, "node1", "node2")
-	writeRoles(t, old, kubeKeyRoles, kubeKeySettings)
 	file, trusted := read(t, "cluster.yaml"), first.Sh(bothCAs).Must(t)
 	snapshot := func(t *testing.T) string {
 		return first.Run("bash", "-c", undisturbed).Must(t) + "\n" + old[1].Run("bash", "-c", undisturbed).Must(t)
@@ -134,11 +157,12 @@ func testAdopt(t *testing.T, layOut func(*testing.T, *scenario)) {
 	})
 	t.Run("delete cluster removes what was inherited", func(t *testing.T) {
 		s.Kkbundle("delete", "cluster", "-f", "cluster.yaml", "-y").Must(t)
-		for _, h := range s.Hosts[2:] { // There the file is older than the node, and so not the cluster's.
-			h.Run("rm", "/etc/cni/net.d/10-flannel.conflist").Must(t)
+		for _, h := range s.Hosts[2:] { // There network.sh's file is older than the node, and so not the cluster's.
+			h.Sh("[ ! -e /srv/network-stand-in ] || rm /etc/cni/net.d/10-flannel.conflist").Must(t)
 		}
 		for _, h := range s.Hosts {
 			wantNoCluster(t, h)
+			lacks(t, h.Name+"'s network", h.Sh("iptables-save; ip -brief link").Must(t), "KUBE-", "FLANNEL", "flannel.1", "cni0")
 		}
 		old[1].Sh("ss -ltn | grep :443").Must(t)
 	})
@@ -149,18 +173,48 @@ func (s *scenario) script(t *testing.T, h *lab.Host, name string, args ...string
 	h.Sh(read(t, name), args...).Must(t)
 }
 
-// seedKubeKeysRegistry pushes the bundle's images to the registry on node2, under the names that KubeKey gives them.
-func (s *scenario) seedKubeKeysRegistry(t *testing.T) {
-	t.Helper()
-	at := s.Hosts[1].Address
-	write(t, "push.yaml", lab.ClusterFile(s.Hosts[0])+
-		fmt.Sprintf("  registry: {privateRegistry: %s, namespaceOverride: kubesphereio, auths: {%[1]s: {skipTLSVerify: true}}}\n", at))
-	s.Kkbundle("push", "-a", s.bundle, "-f", "push.yaml").Must(t)
+// kubeKeyTags returns the upstream image for each name and tag that KubeKey v3.1.12 gives a cluster of adoptedVersion.
+// https://github.com/kubesphere/kubekey/blob/v3.1.12/cmd/kk/pkg/images/tasks.go
+func kubeKeyTags() map[string]string {
+	images := map[string]string{
+		"pause:3.9":            "registry.k8s.io/pause:3.10",
+		"coredns:1.9.3":        "registry.k8s.io/coredns/coredns:v1.12.0",
+		"haproxy:2.9.6-alpine": upstream.HAProxy,
+		"busybox:1":            upstream.Busybox,
+	}
+	for _, binary := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
+		images[binary+":v"+adoptedVersion] = "registry.k8s.io/" + binary + ":v" + adoptedVersion
+	}
+	return images
 }
 
+// seedKubeKeysRegistry copies upstream images to the registry on node2, under the names and tags that are their keys.
+func (s *scenario) seedKubeKeysRegistry(t *testing.T, images map[string]string, extra ...v1.Layer) {
+	t.Helper()
+	stop, err := s.ServeUpstream()
+	check(t, err)
+	defer stop()
+	transport := &http.Transport{DialContext: s.Dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	for to, from := range images {
+		_, repository, _ := strings.Cut(from, "/")
+		source, err := name.NewTag(upstream.RegistryAddress + "/" + repository)
+		check(t, err)
+		image, err := remote.Image(source, s.onBridge(t)...)
+		check(t, err)
+		image, err = mutate.AppendLayers(image, extra...)
+		check(t, err)
+		target, err := name.NewTag(s.Hosts[1].Address + ":443/kubesphereio/" + to)
+		check(t, err)
+		check(t, remote.Write(target, image, remote.WithContext(t.Context()), remote.WithTransport(transport)))
+	}
+}
+
+// layOutLikeKubeKey does by script what layOutWithKubeKey has the real kk do, with a bridge in place of flannel.
 func layOutLikeKubeKey(t *testing.T, s *scenario) {
-	const pause, coreDNS = "3.10", "v1.12.0" // The tags that this release's kubeadm expects.
 	first, second := s.Hosts[0], s.Hosts[1]
+	for i, h := range s.Hosts {
+		s.script(t, h, "network.sh", strconv.Itoa(i+1))
+	}
 	put := func(h *lab.Host, a authority, certFile, keyFile string) {
 		key, template := newKey(t), certificateTemplate(path.Base(certFile))
 		template.DNSNames, template.IPAddresses = []string{"localhost", h.Name, kubeKeyRegistry}, []net.IP{net.IPv4(127, 0, 0, 1), net.ParseIP(h.Address)}
@@ -170,13 +224,9 @@ func layOutLikeKubeKey(t *testing.T, s *scenario) {
 	}
 	put(second, newAuthority(t), "/srv/site/server.pem", "/srv/site/server-key.pem")
 	s.startRegistry(t, second, siteRegistry{port: "443", tls: true})
-	s.seedKubeKeysRegistry(t)
+	s.seedKubeKeysRegistry(t, kubeKeyTags())
 
-	releases := []string{
-		upstream.CNIURL, upstream.CrictlURL, upstream.EtcdURL,
-		"https://github.com/opencontainers/runc/releases/download/v" + upstream.Runc + "/runc.amd64",
-		fmt.Sprintf("https://github.com/containerd/containerd/releases/download/v%s/containerd-%[1]s-linux-amd64.tar.gz", upstream.Containerd),
-	}
+	releases := []string{upstream.CNIURL, upstream.CrictlURL, oldEtcdURL, runcURL, containerdURL}
 	for _, program := range []string{"kubeadm", "kubelet", "kubectl"} {
 		releases = append(releases, upstream.KubernetesURL(adoptedVersion, program))
 	}
@@ -187,7 +237,7 @@ func layOutLikeKubeKey(t *testing.T, s *scenario) {
 			check(t, h.Copy(s.Upstream.File(url), "/srv/releases/"+path.Base(url)))
 		}
 		h.Run("mkdir", "/srv/once").Must(t)
-		s.script(t, h, "node.sh", h.Name, h.Address, kubeKeyImages, pause)
+		s.script(t, h, "node.sh", h.Name, h.Address, kubeKeyImages)
 	}
 
 	const ssl = "/etc/ssl/etcd/ssl/"
@@ -197,8 +247,8 @@ func layOutLikeKubeKey(t *testing.T, s *scenario) {
 	for _, kind := range []string{"admin", "member", "node"} {
 		put(first, ca, ssl+kind+"-node1.pem", ssl+kind+"-node1-key.pem")
 	}
-	s.script(t, first, "control-plane.sh", adoptedVersion, kubeKeyImages, coreDNS)
-	s.script(t, second, "worker.sh", kubeKeyImages+"/"+path.Base(upstream.HAProxy))
+	s.script(t, first, "control-plane.sh", adoptedVersion, kubeKeyImages)
+	s.script(t, second, "worker.sh", kubeKeyImages)
 }
 
 func encodeKey(t *testing.T, key any) string {

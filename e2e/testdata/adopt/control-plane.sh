@@ -1,8 +1,8 @@
-# Starts etcd and founds the cluster on node1. $1 is the version, $2 the prefix of its images, and $3 CoreDNS's tag.
+# Starts etcd and founds the cluster on node1. $1 is the version, and $2 the prefix of its images.
 tar -xzf /srv/releases/etcd-*.tar.gz -C /usr/local/bin --strip-components=1 --wildcards '*/etcd' '*/etcdctl'
 ssl=/etc/ssl/etcd/ssl
 {
-	printf 'ETCD_%s\n' NAME=etcd-node1 DATA_DIR=/var/lib/etcd INITIAL_CLUSTER_TOKEN=k8s_etcd INITIAL_CLUSTER_STATE=new \
+	printf 'ETCD_%s\n' NAME=etcd-node1 DATA_DIR=/var/lib/etcd INITIAL_CLUSTER_TOKEN=k8s_etcd INITIAL_CLUSTER_STATE=new ENABLE_V2=true PROXY=off \
 		INITIAL_CLUSTER=etcd-node1=https://10.77.0.11:2380 INITIAL_ADVERTISE_PEER_URLS=https://10.77.0.11:2380 LISTEN_PEER_URLS=https://10.77.0.11:2380 \
 		ADVERTISE_CLIENT_URLS=https://10.77.0.11:2379 LISTEN_CLIENT_URLS=https://10.77.0.11:2379,https://127.0.0.1:2379 ELECTION_TIMEOUT=5000 HEARTBEAT_INTERVAL=250
 	for prefix in ETCD ETCD_PEER; do
@@ -20,7 +20,7 @@ kubernetesVersion: v$1
 clusterName: cluster.local
 controlPlaneEndpoint: lb.kubesphere.local:6443
 imageRepository: $2
-dns: {imageRepository: "$2", imageTag: "$3"}
+dns: {imageRepository: "$2", imageTag: 1.9.3}
 networking: {podSubnet: 10.233.64.0/18, serviceSubnet: 10.233.0.0/18}
 apiServer: {certSANs: [localhost, 127.0.0.1, node1, node1.cluster.local, node2, node2.cluster.local]}
 etcd:
@@ -32,6 +32,7 @@ bootstrapTokens: [{token: labtok.0123456789abcdef}]
 localAPIEndpoint: {advertiseAddress: 10.77.0.11}
 nodeRegistration:
   criSocket: unix:///run/containerd/containerd.sock
+  kubeletExtraArgs: {cgroup-driver: systemd}
   taints: []
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
@@ -60,4 +61,6 @@ kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's|server: .*|serv
 kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false
 kubectl create namespace kubekey-system
 kubectl -n kubekey-system create configmap lab-kubeconfig
+sed -i 's|server:.*|server: https://127.0.0.1:6443|' /etc/kubernetes/kubelet.conf
+systemctl restart kubelet
 sed -i 's/.* lb.kubesphere.local/127.0.0.1 lb.kubesphere.local/' /etc/hosts

@@ -1,5 +1,6 @@
-# Stands in for the cluster's network plugin, of which the lab has no image: a bridge and routes under flannel's file name. $1 is the host's number.
+# Stands in for the cluster's network plugin: a bridge and routes under flannel's file name. $1 is the host's number.
 mkdir -p /etc/cni/net.d
+touch /srv/network-stand-in
 cat >/etc/cni/net.d/10-flannel.conflist <<END
 {"cniVersion": "0.3.1", "name": "cbr0", "plugins": [
   {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.98.$1.0/24"}}]}

@@ -1,5 +1,5 @@
 # Makes this host a node as KubeKey lays one out, from the releases in /srv/releases.
-# $1 is its name, $2 its address, $3 the prefix of the cluster's images, and $4 the pause image's tag.
+# $1 is its name, $2 its address, and $3 the prefix of the cluster's images.
 cd /srv/releases
 install kubeadm kubelet kubectl /usr/local/bin
 ln -s /usr/local/bin/kubelet /usr/bin/kubelet
@@ -23,8 +23,9 @@ cat >/etc/containerd/config.toml <<END
 version = 2
 root = "/var/lib/containerd"
 [plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "$3/pause:$4"
+  sandbox_image = "$3/pause:3.9"
   containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}
+  registry.mirrors."docker.io".endpoint = ["https://registry-1.docker.io"]
   registry.configs."dockerhub.kubekey.local".tls.ca_file = "/etc/docker/certs.d/dockerhub.kubekey.local/ca.crt"
 END
 unit() { printf '[Service]\nRestart=always\n%b\n[Install]\nWantedBy=multi-user.target\n' "$2" >"/etc/systemd/system/$1.service"; }

@@ -1,4 +1,4 @@
-# Joins this host as a worker with its own haproxy, whose image is $1.
+# Joins this host as a worker with its own haproxy. $1 is the prefix of the cluster's images.
 cat >/etc/kubernetes/kubeadm-config.yaml <<END
 apiVersion: kubeadm.k8s.io/v1beta3
 kind: JoinConfiguration
@@ -9,6 +9,7 @@ discovery:
     unsafeSkipCAVerification: true
 nodeRegistration:
   criSocket: unix:///run/containerd/containerd.sock
+  kubeletExtraArgs: {cgroup-driver: systemd}
 END
 mkdir -p /etc/kubekey/haproxy
 cat >/etc/kubekey/haproxy/haproxy.cfg <<END
@@ -35,10 +36,12 @@ spec:
   hostNetwork: true
   containers:
     - name: haproxy
-      image: $1
+      image: $1/haproxy:2.9.6-alpine
       livenessProbe: {httpGet: {path: /healthz, port: 8081}}
       volumeMounts: [{name: config, mountPath: /usr/local/etc/haproxy}]
   volumes: [{name: config, hostPath: {path: /etc/kubekey/haproxy}}]
 END
 kubeadm join --skip-phases=preflight --config /etc/kubernetes/kubeadm-config.yaml
+sed -i 's|server:.*|server: https://127.0.0.1:6443|' /etc/kubernetes/kubelet.conf
+systemctl restart kubelet
 sed -i 's/.* lb.kubesphere.local/127.0.0.1 lb.kubesphere.local/' /etc/hosts
