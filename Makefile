@@ -63,6 +63,7 @@ lab:
 SHARDS = $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' e2e/shards.txt)
 scenarios = $(shell sed -n 's/^$(1): *//p' e2e/shards.txt | tr ' ' '|')
 
+.PHONY: $(SHARDS:%=e2e-%)
 e2e: e2e-core
 
 # A shard that overruns its time fails. RUN=TestField picks scenarios by name instead.

@@ -21,6 +21,7 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab"
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 	"kkbundle.dev/kkbundle/internal/bundletest"
+	"kkbundle.dev/kkbundle/internal/testenv"
 )
 
 const harborCluster = `apiVersion: kubekey.kubesphere.io/v1alpha2
@@ -99,10 +100,7 @@ func TestHarbor(t *testing.T) {
 // harborBundle returns a bundle with the runtimes, Compose and the stand-in. Its Kubernetes is never run.
 func harborBundle(t *testing.T) string {
 	t.Helper()
-	compose, err := exec.LookPath("docker-compose")
-	if err != nil {
-		t.Skip("docker-compose, version 2 or later, is not on the PATH")
-	}
+	compose := testenv.Binary(t, "docker-compose")
 	if err := lab.Unavailable(); err != nil {
 		t.Skip(err)
 	}

@@ -23,6 +23,7 @@ import (
 	memory "github.com/google/go-containerregistry/pkg/registry"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 	"kkbundle.dev/kkbundle/internal/builder/upstreamtest"
 	"kkbundle.dev/kkbundle/internal/buildinfo"
 	"kkbundle.dev/kkbundle/internal/bundletest"
@@ -33,6 +34,7 @@ import (
 
 // TestPlatformARM64 runs the arm64 binary under qemu-user. It needs no lab.
 func TestPlatformARM64(t *testing.T) {
+	needTools(t, upstream.Tools{"qemu-aarch64-static": "qemu-user-static"})
 	download := compileDownload(t)
 	connectedSide(t, download, newWorkstation(t, nil, "qemu-aarch64-static", filepath.Join(download, "kkbundle-linux-arm64")), "linux/arm64")
 }
@@ -40,6 +42,7 @@ func TestPlatformARM64(t *testing.T) {
 // TestPlatformWindows runs the Windows binary under Debian's wine64. It needs no lab.
 func TestPlatformWindows(t *testing.T) {
 	const wine, wineServer = "/usr/lib/wine/wine64", "/usr/lib/wine/wineserver"
+	needTools(t, upstream.Tools{wine: "wine64"})
 	prefix := t.TempDir()
 	env := []string{"WINEPREFIX=" + prefix, "WINEDEBUG=-all", "WINEDLLOVERRIDES=mscoree,mshtml,winemenubuilder.exe="}
 	t.Cleanup(func() {

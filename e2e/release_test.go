@@ -137,3 +137,11 @@ func here(t *testing.T, dir string, env []string, args ...string) string {
 	}
 	return strings.TrimSpace(string(output))
 }
+
+// needTools installs what a scenario runs on this machine and the lab itself does not need.
+func needTools(t *testing.T, tools upstream.Tools) {
+	t.Helper()
+	cache, err := upstream.Open(t.Logf)
+	check(t, err)
+	check(t, cache.Install(t.Context(), tools))
+}

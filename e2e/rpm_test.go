@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"kkbundle.dev/kkbundle/e2e/lab"
+	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
 // An rpm is a package with one script in /usr/bin, which prints the package's name and version.
@@ -75,6 +76,7 @@ func becomeRocky(t *testing.T, h *lab.Host, repository string) {
 
 // TestRPM has a host that passes for Rocky 9 install, with real dnf, from an ISO that build made of an RPM repository.
 func TestRPM(t *testing.T) {
+	needTools(t, upstream.Tools{"rpmbuild": "rpm", "createrepo_c": "createrepo-c"})
 	release := rpm{name: "rocky-release", version: "9.4", tags: "Provides: system-release, system-release(releasever) = 9, /bin/sh"}
 	installed := rpmRepository(t, release, rpm{name: "libmnl", version: "1"}, rpm{name: "libsteady", version: "1"})
 	server := httptest.NewServer(http.FileServer(http.Dir(rpmRepository(t, release,

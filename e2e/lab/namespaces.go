@@ -148,4 +148,3 @@ func removeCgroup(group string) error {
 	}
 	return err
 }
-

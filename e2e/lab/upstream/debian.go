@@ -13,10 +13,10 @@ import (
 	"kkbundle.dev/kkbundle/e2e/lab/internal/sys"
 )
 
-// tools maps programs that the lab runs on this machine to their Debian packages.
-type tools map[string]string
+// Tools maps programs that the lab runs on this machine to their Debian packages.
+type Tools map[string]string
 
-var prerequisites = tools{
+var prerequisites = Tools{
 	"dpkg-scanpackages": "dpkg-dev",
 	"gcc":               "gcc libc6-dev",
 	"ip":                "iproute2",
@@ -28,7 +28,7 @@ var prerequisites = tools{
 // MissingPackages returns the Debian packages that the lab needs and this machine lacks.
 func MissingPackages() []string { return prerequisites.missing() }
 
-func (t tools) missing() []string {
+func (t Tools) missing() []string {
 	var missing []string
 	for program, packages := range t {
 		if _, err := exec.LookPath(program); err != nil {
@@ -40,9 +40,10 @@ func (t tools) missing() []string {
 }
 
 // InstallPrerequisites installs MissingPackages on this machine.
-func (c *Cache) InstallPrerequisites(ctx context.Context) error { return c.install(ctx, prerequisites) }
+func (c *Cache) InstallPrerequisites(ctx context.Context) error { return c.Install(ctx, prerequisites) }
 
-func (c *Cache) install(ctx context.Context, wanted tools) error {
+// Install installs the packages of those tools that this machine lacks.
+func (c *Cache) Install(ctx context.Context, wanted Tools) error {
 	missing := wanted.missing()
 	if len(missing) == 0 {
 		return nil

@@ -19,7 +19,7 @@ const (
 	Debian13 Guest = "debian-13"
 )
 
-var guestTools = tools{"qemu-system-x86_64": "qemu-system-x86", "debugfs": "e2fsprogs", "sfdisk": "fdisk"}
+var guestTools = Tools{"qemu-system-x86_64": "qemu-system-x86", "debugfs": "e2fsprogs", "sfdisk": "fdisk"}
 
 // The disk's layout, in MiB.
 const (
@@ -71,7 +71,7 @@ func (c *Cache) PrepareGuest(ctx context.Context, g Guest) error {
 	if _, known := guestRecipes[g]; !known {
 		return fmt.Errorf("the lab has no guest %q", g)
 	}
-	if err := c.install(ctx, guestTools); err != nil {
+	if err := c.Install(ctx, guestTools); err != nil {
 		return err
 	}
 	return c.once(ctx, string(g), func(ctx context.Context) error {
