@@ -44,7 +44,8 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	if err := r.placeRegistry(); err != nil {
 		return err
 	}
-	if scope == preflight.WholeCluster || r.name == initRegistry {
+	installsRegistry := scope == preflight.WholeCluster || r.name == initRegistry
+	if installsRegistry {
 		registrysvc.Spread(s, recordedCopies)
 	} else if scope == preflight.RegistryOnly {
 		r.pushWithoutTheUnreached()
@@ -76,7 +77,7 @@ func (r *run) decide(ctx context.Context, scope preflight.Scope, o InstallOption
 	} else if err == nil && recorded == nil {
 		s.Record.Decisions = decisions // They choose the packages, but bind no later install.
 	}
-	if scope == preflight.WholeCluster || r.name == initRegistry {
+	if installsRegistry {
 		noteUntested(s, scope == preflight.WholeCluster)
 	}
 	s.Select()

@@ -117,7 +117,7 @@ func TestNodeDirsLeaveOthersFilesAlone(t *testing.T) {
 				precious = append(precious, fmt.Sprint(dir.Path, dir.Only))
 			}
 		}
-		st.Equal(t, "deleted whole", whole, lines{kubeletDir, "/var/log/pods", "/var/log/containers", "/usr/libexec/kubernetes", "/var/lib/calico", "/var/log/calico"})
+		st.Equal(t, "deleted whole", whole, lines{kubeletDir, "/var/log/pods", "/var/log/containers", "/usr/libexec/kubernetes", "/var/lib/calico", "/var/log/calico", "/run/calico"})
 		st.Equal(t, "kept", precious, lines{"/var/openebs/local[pvc-*]"})
 	})
 }

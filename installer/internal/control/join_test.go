@@ -146,7 +146,8 @@ func TestTheTokenLivesOnlyWhileNodesJoin(t *testing.T) {
 		changes := ofToken(c)
 		st.Equal(t, "changes", changes, lines{publish, revoke})
 		var secret struct{ StringData map[string]string }
-		c.Must(json.Unmarshal([]byte(changes[0][strings.Index(changes[0], "{"):]), &secret))
+		_, fields, _ := strings.Cut(changes[0], "{")
+		c.Must(json.Unmarshal([]byte("{"+fields), &secret))
 		data := secret.StringData
 		st.Equal(t, "token, and its end by the cluster's clock",
 			lines{data["token-id"] + "." + data["token-secret"], data["expiration"]}, lines{testToken, expiry.UTC().Format(time.RFC3339)})

@@ -27,7 +27,7 @@ var versions = lines{installed, target}
 func setOut(c *st.Cluster, version string) {
 	c.Spec.Kubernetes.Version = version
 	var err error
-	c.Route, err = needs.PlanRoute(c.Site.Cluster, c.Bundle.Index(), c.Record.Decisions)
+	c.Route, err = needs.PlanRoute(c.Cluster, c.Bundle.Index(), c.Record.Decisions)
 	c.Must(err)
 	c.Record.Decisions = c.Route.To()
 	c.Select()
