@@ -52,7 +52,7 @@ func TestPartsCRIDockerd(t *testing.T) {
 			wantCleaned(t, h)
 			lacks(t, h.Name+"'s processes and units", h.Sh("ps -eo comm; systemctl list-unit-files").Must(t), "docker")
 			left := h.Run("sh", "-c", "ls -d /usr/bin/*docker* /etc/docker/daemon.json /var/lib/docker/* /var/lib/cri-dockerd")
-			equal(t, "left on "+h.Name, left.Stdout, "")
+			equal(t, "left on "+h.Name, left.Stdout, "/var/lib/docker/volumes\n") // They can hold a user's data.
 		}
 	})
 }
