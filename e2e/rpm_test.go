@@ -78,7 +78,7 @@ func becomeRocky(t *testing.T, h *lab.Host, repository string) {
 func TestRPM(t *testing.T) {
 	needTools(t, upstream.Tools{"rpmbuild": "rpm", "createrepo_c": "createrepo-c"})
 	release := rpm{name: "rocky-release", version: "9.4", tags: "Provides: system-release, system-release(releasever) = 9, /bin/sh"}
-	installed := rpmRepository(t, release, rpm{name: "libmnl", version: "1"}, rpm{name: "libsteady", version: "1"})
+	installed := rpmRepository(t, release, rpm{name: "libmnl", version: "1"}, rpm{name: "libsteady", version: "1"}, rpm{name: "backup-agent", version: "1"})
 	server := httptest.NewServer(http.FileServer(http.Dir(rpmRepository(t, release,
 		rpm{name: "libmnl", version: "2"},
 		rpm{name: "libsteady", version: "2"},
@@ -88,7 +88,7 @@ func TestRPM(t *testing.T) {
 		rpm{name: "site-agent", version: "3", tags: "Epoch: 2\nRequires: /usr/bin/site-helper\nRecommends: unasked", sections: "%post\necho ran >>/root/scriptlet"},
 		rpm{name: "site-tools", version: "1", command: "site-helper"},
 		rpm{name: "unasked", version: "1"},
-		rpm{name: "usurper", version: "1", tags: "Obsoletes: libsteady"},
+		rpm{name: "usurper", version: "1", tags: "Obsoletes: backup-agent"},
 	))))
 	defer server.Close()
 
@@ -120,13 +120,13 @@ func TestRPM(t *testing.T) {
 		leavesHost(t, func() {
 			initOS("site-agent", "--dry-run").Want(t, 0, "conntrack-tools", "site-tools", "upgrade libmnl", "matched exactly")
 			initOS("site-agent, tcsh", "-y").Want(t, 4, "lacks tcsh, and so does the ISO", "nothing was changed")
-			initOS("usurper", "-y").Want(t, 4, "would remove libsteady", "nothing was changed")
+			initOS("usurper", "-y").Want(t, 4, "would remove backup-agent", "nothing was changed")
 		})
 	})
 	require(t, "packages come with what they require, and no more", func(t *testing.T) {
 		initOS("site-agent", "-y").Must(t)
 		equal(t, "packages", packages(),
-			"conntrack-tools-1.4.7 iptables-nft-1.8.10 libmnl-2 libnetfilter_conntrack-1 libsteady-1 rocky-release-9.4 site-agent-3 site-tools-1")
+			"backup-agent-1 conntrack-tools-1.4.7 iptables-nft-1.8.10 libmnl-2 libnetfilter_conntrack-1 libsteady-1 rocky-release-9.4 site-agent-3 site-tools-1")
 		h.Sh("conntrack; iptables; libmnl").Want(t, 0, "conntrack-tools 1.4.7", "iptables-nft 1.8.10", "libmnl 2")
 		equal(t, "the scriptlet", h.Run("cat", "/root/scriptlet").Must(t), "ran")
 		equal(t, "leftovers", h.Sh("find /var/tmp -name 'kkbundle-*'").Must(t), "")
