@@ -69,8 +69,12 @@ const sysctlDropIn = "[Service]\nExecStart=\nExecStart=/lib/systemd/systemd-sysc
 // which is then asked for no more than the host has.
 const (
 	runcWrapper = `#!/bin/sh
+lower() { sed -Ei 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/; s/,"CAP_SYS_(RESOURCE|TIME|BOOT|MODULE|RAWIO)"//g' "$1"; }
 for arg; do
-	[ "$last" = --bundle ] && sed -Ei 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/; s/,"CAP_SYS_(RESOURCE|TIME|BOOT|MODULE|RAWIO)"//g' "$arg/config.json"
+	case $last in
+	--bundle) lower "$arg/config.json" ;;
+	--process) lower "$arg" ;;
+	esac
 	last=$arg
 done
 PATH=${PATH#*:} exec runc "$@"
