@@ -117,19 +117,19 @@ func (h namespaces) release() error {
 	}
 	// A cgroup can be removed only once its processes have ended, so this waits for them too.
 	deadline := time.Now().Add(time.Minute)
-	for group := range strings.Lines(string(groups)) {
-		for {
-			err := removeCgroup(strings.TrimSpace(group))
-			if err == nil {
-				break
-			}
-			if time.Now().After(deadline) {
-				return fmt.Errorf("stopping %s: %w", h.Name, err)
-			}
-			time.Sleep(20 * time.Millisecond)
+	for {
+		var busy error
+		for group := range strings.Lines(string(groups)) {
+			busy = errors.Join(busy, removeCgroup(strings.TrimSpace(group)))
 		}
+		if busy == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("stopping %s: %w", h.Name, busy)
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
-	return nil
 }
 
 func removeCgroup(group string) error {
@@ -144,6 +144,11 @@ func removeCgroup(group string) error {
 		return nil
 	}
 	for _, dir := range slices.Backward(dirs) {
+		// runc freezes a container for a moment, and on cgroup v1 a frozen process outlives SIGKILL.
+		// https://docs.kernel.org/admin-guide/cgroup-v1/freezer-subsystem.html
+		if state := filepath.Join(dir, "freezer.state"); exists(state) {
+			err = errors.Join(err, os.WriteFile(state, []byte("THAWED"), 0))
+		}
 		err = errors.Join(err, os.Remove(dir))
 	}
 	return err
