@@ -12,6 +12,8 @@ ssl=/etc/ssl/etcd/ssl
 } >/etc/etcd.env
 printf '[Service]\nType=notify\nEnvironmentFile=/etc/etcd.env\nExecStart=/usr/local/bin/etcd\nRestart=always\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/etcd.service
 systemctl enable --quiet --now etcd
+# As KubeKey checks its health, which leaves a v2 request in the log.
+ETCDCTL_API=2 etcdctl --endpoints=https://10.77.0.11:2379 --ca-file=$ssl/ca.pem --cert-file=$ssl/admin-node1.pem --key-file=$ssl/admin-node1-key.pem cluster-health
 
 cat >/etc/kubernetes/kubeadm-config.yaml <<END
 apiVersion: kubeadm.k8s.io/v1beta3

@@ -55,6 +55,9 @@ func Steps(ctx context.Context, s *site.Site, before needs.Decisions, pace Pace)
 	planes := slices.Concat(lead, site.Without(s.ControlPlanes(), s.Lead))
 
 	add("fetch", false, s.Nodes(), site.Sequence(site.Converge(p.kube.KubeadmProgram), runtimes.Client(s), p.pull(before)))
+	if etcd.DropsV2(before.EtcdVersion, s.Record.Decisions.EtcdVersion) {
+		add("etcd-v2", true, s.EtcdHosts(), p.withOthersHealthy(store.RetireV2))
+	}
 	add("etcd-files", false, s.EtcdHosts(), site.Converge(store.Files))
 	add("etcd", true, s.EtcdHosts(), p.withOthersHealthy(store.Member))
 	if control.Release(before) != control.Release(s.Record.Decisions) {
