@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -52,9 +53,10 @@ func TestPartsCalicoVXLAN(t *testing.T) {
 // TestPartsVMCalico is KubeKey's default network, which needs a kernel of its own: Calico with IP-in-IP and BGP, ipvs and nodelocaldns.
 // etcd and the registry are spared the emulation, on a host in namespaces.
 func TestPartsVMCalico(t *testing.T) {
-	needParts(t, calicoYAML, nodeLocalDNS)
+	parts := needParts(t, calicoYAML, nodeLocalDNS)
 	s := newScenario(t, "", 1, upstream.Kubernetes)
-	const settings = "  network: {plugin: calico}\n  kubernetes: {proxyMode: ipvs, nodelocaldns: true, " + noElections + "}\n"
+	write(t, "calico.yaml", withSlowProbes(string(readFile(t, parts.File(calicoYAML)))))
+	const settings = "  network: {plugin: calico, manifestPath: calico.yaml}\n  kubernetes: {proxyMode: ipvs, nodelocaldns: true, " + noElections + "}\n"
 	const roles = "etcd: [node1], registry: [node1], control-plane: [node2], worker: "
 	s.addVMs(t, upstream.Debian13)
 	writeRoles(t, s.Hosts, roles+"[node2]", settings)
@@ -84,6 +86,13 @@ func TestPartsVMCalico(t *testing.T) {
 		s.greet(t, "node2", "node3")
 	})
 	t.Run("delete cluster leaves nothing of it", func(t *testing.T) { testDeleteCalico(t, s, nodes) })
+}
+
+// withSlowProbes has Calico probed once a minute. Each probe starts a large binary, which under emulation takes
+// so long that two machines on two cores do nothing else, and kill their pods for being late.
+func withSlowProbes(yaml string) string {
+	yaml = regexp.MustCompile(` +timeoutSeconds: 10\n`).ReplaceAllString(yaml, "")
+	return regexp.MustCompile(`( +)periodSeconds: 10\n`).ReplaceAllString(yaml, "${1}periodSeconds: 60\n${1}timeoutSeconds: 60\n")
 }
 
 func (s *scenario) probeAddress(t *testing.T, node string) string {
