@@ -65,12 +65,7 @@ func TestCore(t *testing.T) {
 	})
 
 	require(t, "the cluster comes back after a power cut", func(t *testing.T) {
-		for _, h := range s.Hosts {
-			check(t, h.Stop())
-		}
-		for _, h := range s.Hosts {
-			check(t, h.Restart())
-		}
+		s.restartAll(t)
 		s.greet(t, "node2", "node3")
 		// The control plane has never pulled this pod's image, so the registry is back too.
 		s.greet(t, "node3", "node1")

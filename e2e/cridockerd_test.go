@@ -35,12 +35,7 @@ func TestPartsCRIDockerd(t *testing.T) {
 		equal(t, "processes", s.Hosts[1].Sh(started).Must(t), before)
 	})
 	require(t, "the cluster comes back after a restart", func(t *testing.T) {
-		for _, h := range s.Hosts {
-			check(t, h.Stop())
-		}
-		for _, h := range s.Hosts {
-			check(t, h.Restart())
-		}
+		s.restartAll(t)
 		s.greet(t, "node1", "node2")
 	})
 	t.Run("delete cluster removes Docker too", func(t *testing.T) {

@@ -33,12 +33,7 @@ func TestPartsFlannel(t *testing.T) {
 		s.greet(t, "node3", "node2")
 	})
 	require(t, "the network comes back after a power cut", func(t *testing.T) {
-		for _, h := range s.Hosts {
-			check(t, h.Stop())
-		}
-		for _, h := range s.Hosts {
-			check(t, h.Restart())
-		}
+		s.restartAll(t)
 		s.greet(t, "node2", "node3")
 	})
 	t.Run("delete cluster leaves nothing", func(t *testing.T) { s.deleteLeavingNo(t, "flannel") })

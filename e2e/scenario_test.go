@@ -152,3 +152,14 @@ func (s *scenario) through(t *testing.T, version, server string) {
 }
 
 const embeddedRegistry = "registry.kkbundle.internal:5443"
+
+// restartAll cuts the power of every host before it boots any.
+func (s *scenario) restartAll(t *testing.T) {
+	t.Helper()
+	for _, h := range s.Hosts {
+		check(t, h.Stop())
+	}
+	for _, h := range s.Hosts {
+		check(t, h.Restart())
+	}
+}
