@@ -95,7 +95,7 @@ func (l *loader) operatingSystems(s *ManifestSpec) {
 		}
 		o.Arch = arches[0]
 		// KubeKey generates such entries, also twice or with a remark for a version. What is wrong with one is for build to say.
-		if isGenerated := !o.HasISO() && l.Has(field+".repository.iso") && len(o.Packages)+len(o.Repositories) == 0; isGenerated && len(arches) == 1 {
+		if isGenerated := !o.HasISO() && l.Has(field+".repository.iso") && len(o.Packages)+len(o.LocalPackages)+len(o.Repositories) == 0; isGenerated && len(arches) == 1 {
 			if !l.Failed(field + ".repository.iso.url") {
 				l.Warnf(field+".repository.iso", "the ISO has no source (url or localPath), so build makes one from the archive of %s", quote(o.ID))
 			}
@@ -134,6 +134,12 @@ func (l *loader) packageSources(field string, o *OperatingSystem) {
 	l.localFile(field+".repository.iso.localPath", o.Repository.ISO.LocalPath)
 	if o.HasISO() && len(o.Packages)+len(o.Repositories) > 0 {
 		l.Errorf(field+".repository.iso", "an entry takes its packages from an ISO or from packages and repositories, not both")
+	}
+	if o.HasISO() && len(o.LocalPackages) > 0 {
+		l.Errorf(field+".localPackages", "a ready-made ISO cannot take more packages; name it as repositories[].path instead")
+	}
+	for i, file := range o.LocalPackages {
+		l.localFile(index(field+".localPackages", i), file)
 	}
 	for i := range o.Repositories {
 		r := &o.Repositories[i]

@@ -13,6 +13,11 @@ type Cluster struct {
 	origin
 }
 
+// IsAddonsOnly reports whether the file describes no hosts, and only what to deploy on a cluster that exists.
+func (c *Cluster) IsAddonsOnly() bool {
+	return c.Has("spec.addons") && !c.Has("spec.hosts") && !c.Has("spec.roleGroups")
+}
+
 // KubeSphere is a request to install KubeSphere.
 type KubeSphere struct {
 	Version string

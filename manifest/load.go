@@ -57,6 +57,7 @@ func LoadCluster(path string, options ClusterOptions) (*Cluster, []Problem, erro
 func ParseCluster(name string, data []byte, options ClusterOptions) (*Cluster, []Problem, error) {
 	l := newLoader(name)
 	l.offsite = options.Offsite
+	l.addonsOnly = options.AddonsOnly
 	l.plugins = options.Plugins
 	var c *Cluster
 	if l.open(data, KindCluster) {
@@ -103,8 +104,9 @@ func readFile(path string) ([]byte, error) {
 type loader struct {
 	*yamlfile.Report
 	origin
-	offsite bool
-	plugins []NetworkPlugin
+	offsite    bool
+	addonsOnly bool
+	plugins    []NetworkPlugin
 	// alone judges the file by itself: what this machine lacks is only a warning.
 	alone bool
 

@@ -22,11 +22,13 @@ type ManifestSpec struct { //nolint:revive // Named after the kind of file, not 
 	Components Components `json:"components,omitzero"`
 	// Image references: short names, ports, nested paths, digests and tag@digest all work.
 	Images []string `json:"images,omitzero"`
+	// Images that are in no registry: docker save files, or OCI archives or layouts.
+	ImageArchives []ImageArchive `json:"imageArchives,omitzero"`
 	// References that a chart or YAML names and that are not wanted. * stands for any text.
 	IgnoreImages []string `json:"ignoreImages,omitzero"`
 	// Helm charts to carry, with the images in their rendered output.
 	Charts []ManifestChart `json:"charts,omitzero"`
-	// Kubernetes YAML files to carry, with the images that they name.
+	// Files of any kind and size to carry. Kubernetes YAML is carried with the images that it names.
 	Files []ManifestFile `json:"files,omitzero"`
 	// How to reach the registries that images come from.
 	Registry ManifestRegistry `json:"-" key:"registry"`
@@ -120,6 +122,8 @@ type OperatingSystem struct {
 	Repository OSRepository `json:"repository,omitzero"`
 	// Packages to carry, with all that they depend on, besides those that Kubernetes needs.
 	Packages []string `json:"packages,omitzero" check:"package"`
+	// Your own .deb or .rpm files, relative to the Manifest. They are carried with all that they depend on.
+	LocalPackages []string `json:"localPackages,omitzero"`
 	// Where packages come from, instead of the distribution's own archive.
 	Repositories []PackageRepository `json:"repositories,omitzero"`
 }
@@ -175,7 +179,7 @@ type ManifestChart struct { //nolint:revive // Named after the kind of file, not
 	SHA256 string `json:"sha256,omitzero" check:"sha256"`
 }
 
-// ManifestFile is a Kubernetes YAML file to carry. A plain string stands for its url or localPath.
+// ManifestFile is a file to carry. A plain string stands for its url or localPath.
 type ManifestFile struct { //nolint:revive // Named after the kind of file, not the package.
 	// Its name in the bundle. The default is the last part of its URL or path.
 	Name string `json:"name,omitzero"`
@@ -184,5 +188,17 @@ type ManifestFile struct { //nolint:revive // Named after the kind of file, not 
 	// A file, relative to the Manifest. It wins over url.
 	LocalPath string `json:"localPath,omitzero"`
 	// Its SHA-256.
+	SHA256 string `json:"sha256,omitzero" check:"sha256"`
+}
+
+// ImageArchive is a docker save file, or an OCI archive or layout. A plain string stands for its url or localPath.
+type ImageArchive struct {
+	// The reference to give its image, instead of the one that it has.
+	Name string `json:"name,omitzero"`
+	// Where to download it.
+	URL string `json:"url,omitzero" check:"url"`
+	// A file or a layout's directory, relative to the Manifest. It wins over url.
+	LocalPath string `json:"localPath,omitzero"`
+	// The file's SHA-256.
 	SHA256 string `json:"sha256,omitzero" check:"sha256"`
 }

@@ -58,6 +58,8 @@ type Problem = yamlfile.Problem
 type ClusterOptions struct {
 	// Offsite accepts a file whose addresses and passwords were left out so that it could leave the site.
 	Offsite bool
+	// AddonsOnly accepts a file that has no hosts, as Offsite does.
+	AddonsOnly bool
 	// Plugins are the values that network.plugin may have. With none, the name is taken as written.
 	Plugins []NetworkPlugin
 }
