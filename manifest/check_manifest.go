@@ -32,6 +32,7 @@ func (l *loader) manifest() *Manifest {
 	l.components(s)
 	l.operatingSystems(s)
 	l.images(s)
+	l.imageArchives(s.ImageArchives)
 	l.charts(s.Charts)
 	l.files(s.Files)
 	s.Registry.Auths = l.auths("spec.registry.auths", s.Registry.Auths)
@@ -61,13 +62,14 @@ func (l *loader) images(s *ManifestSpec) {
 	seen := map[string]bool{}
 	for i, text := range s.Images {
 		field := index("spec.images", i)
-		ref, err := imageref.Normalize(text)
-		switch {
-		case err != nil && quote(text) == strconv.Quote(text):
-			l.Errorf(field, "%v", err)
-		case err != nil:
-			l.Errorf(field, "%s is not an image reference; credentials go under registry.auths", quote(text))
-		case !seen[ref]:
+		if l.isArchivePath(text) {
+			l.Errorf(field, "%s is a path, not an image reference; list a docker save file or an OCI archive or layout under imageArchives", quote(text))
+			continue
+		}
+		if text != "" && l.isLayout(text) {
+			l.Warnf(field, "%s is pulled from a registry; to take the OCI layout of that name, list it under imageArchives", quote(text))
+		}
+		if ref := l.reference(field, text); ref != "" && !seen[ref] {
 			seen[ref] = true
 			images = append(images, ref)
 			lines = append(lines, l.Line(field))
@@ -77,6 +79,17 @@ func (l *loader) images(s *ManifestSpec) {
 		l.Lines[index("spec.images", i)] = line
 	}
 	s.Images = images
+}
+
+// reference returns the full form of an image reference, or records an error and returns "".
+func (l *loader) reference(field, text string) string {
+	ref, err := imageref.Normalize(text)
+	if err != nil && quote(text) == strconv.Quote(text) {
+		l.Errorf(field, "%v", err)
+	} else if err != nil {
+		l.Errorf(field, "%s is not an image reference; credentials go under registry.auths", quote(text))
+	}
+	return ref
 }
 
 func (l *loader) operatingSystems(s *ManifestSpec) {

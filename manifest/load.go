@@ -132,13 +132,22 @@ var shorthands = map[reflect.Type]func(string) (any, error){
 		return Taint{Key: key, Value: value, Effect: effect}, nil
 	},
 	reflect.TypeFor[ManifestFile](): func(text string) (any, error) {
-		if strings.Contains(text, "://") {
-			link, err := rule.URL(text)
-			return ManifestFile{URL: link}, err
-		}
-		path, err := rule.Line(text)
-		return ManifestFile{LocalPath: path}, err
+		link, path, err := urlOrPath(text)
+		return ManifestFile{URL: link, LocalPath: path}, err
 	},
+	reflect.TypeFor[ImageArchive](): func(text string) (any, error) {
+		link, path, err := urlOrPath(text)
+		return ImageArchive{URL: link, LocalPath: path}, err
+	},
+}
+
+func urlOrPath(text string) (link, path string, err error) {
+	if strings.Contains(text, "://") {
+		link, err = rule.URL(text)
+	} else {
+		path, err = rule.Line(text)
+	}
+	return link, path, err
 }
 
 func (l *loader) decode(out any) {

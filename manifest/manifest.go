@@ -193,7 +193,7 @@ type ManifestFile struct { //nolint:revive // Named after the kind of file, not 
 
 // ImageArchive is a docker save file, or an OCI archive or layout. A plain string stands for its url or localPath.
 type ImageArchive struct {
-	// The reference to give its image, instead of the one that it has.
+	// The reference to give its image, instead of the one that it has. Of several images, it picks the one with this name or tag.
 	Name string `json:"name,omitzero"`
 	// Where to download it.
 	URL string `json:"url,omitzero" check:"url"`

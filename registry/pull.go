@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"kkbundle.dev/kkbundle/artifact"
@@ -139,6 +140,36 @@ func (p *Puller) Resolve(ctx context.Context, reference string, platforms []stri
 		failure = explainPull(ref, source, err)
 	}
 	return nil, failure
+}
+
+// Documents returns a manifest, an index or an image's config by its digest.
+type Documents func(digest.Digest) ([]byte, bool)
+
+// ResolveLocal is Resolve for an image of an archive, whose top manifest is known. It sends no request, and OpenBlob cannot open its blobs.
+func (p *Puller) ResolveLocal(ctx context.Context, reference string, platforms []string, top digest.Digest, documents Documents) (*Resolved, error) {
+	ref, err := imageref.Parse(reference)
+	if err != nil {
+		return nil, err
+	}
+	r := &resolver{options: PullOptions{AllowMissingPlatforms: p.options.AllowMissingPlatforms}, ref: ref, local: documents}
+	resolved, err := r.resolve(ctx, platforms, Pin{Digest: string(top)})
+	if err != nil {
+		e, ok := errors.AsType[*PullError](err)
+		if !ok {
+			e = &PullError{Reason: unsupported, Detail: err.Error(), Fix: "save the image again", err: err}
+		}
+		if e.Reference = reference; e.Reason == platformMissing {
+			e.Fix = "list an archive of the image for each architecture, or correct arches"
+		}
+		if e.partly {
+			e.Fix += ", or carry what there is with --allow-missing-platforms"
+		}
+		return nil, e
+	}
+	if p.options.WithSignatures {
+		resolved.Notes = append(resolved.Notes, "it comes from an archive, so no signatures are carried for it")
+	}
+	return resolved, nil
 }
 
 var errNotResolved = errors.New("the image came from no registry")

@@ -35,6 +35,8 @@ type resolver struct {
 	source           sources.Source
 	ref              imageref.Ref
 	documents, bytes atomic.Int64
+	// local, if set, has all manifests and configs, and source is not used.
+	local Documents
 }
 
 // node is a manifest or an index, with what was read below it.
@@ -381,6 +383,14 @@ func (r *resolver) config(ctx context.Context, config ocispec.Descriptor) ([]byt
 func (r *resolver) cached(identifier string, fetch func() ([]byte, error)) ([]byte, error) {
 	if r.documents.Add(1) > maxDocuments || r.bytes.Load() > maxDocumentBytes {
 		return nil, fmt.Errorf("its manifests and configs pass the limit of %d, or of %d MiB together", maxDocuments, maxDocumentBytes>>20)
+	}
+	if r.local != nil {
+		data, ok := r.local(digest.Digest(identifier))
+		if !ok {
+			return nil, fmt.Errorf("it lacks %s", identifier)
+		}
+		r.bytes.Add(int64(len(data)))
+		return data, nil
 	}
 	cache := r.options.Cache
 	if cache != nil && imageref.IsDigest(identifier) {

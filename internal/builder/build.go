@@ -16,6 +16,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
+	"kkbundle.dev/kkbundle/internal/builder/imagearchive"
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/manifest"
@@ -63,6 +64,8 @@ type builder struct {
 	client *fetch.Client
 	puller *registry.Puller
 	cache  *fetch.Cache
+	// archives has the images of the Manifest's imageArchives.
+	archives *imagearchive.Store
 	// store and uncached are for what comes over the network, and direct for what is on this machine already.
 	store, uncached, direct *fetch.Store
 	lock                    *lockFile

@@ -68,7 +68,7 @@ func (b *builder) carryImage(ctx context.Context, reference string) {
 		return
 	}
 	if image, err := b.resolveImage(ctx, reference, b.Manifest.Spec.Arches); err != nil {
-		b.fail(reference, withdrawn(reference, err))
+		b.fail(reference, b.withArchiveHint(reference, withdrawn(reference, err)))
 	} else {
 		b.keepImage(reference, image)
 	}
@@ -98,6 +98,9 @@ func (b *builder) keepImage(reference string, image *registry.Resolved) {
 }
 
 func (b *builder) resolveImage(ctx context.Context, reference string, platforms []string) (*registry.Resolved, error) {
+	if image, err := b.archivedImage(ctx, reference, platforms); image != nil || err != nil {
+		return image, err
+	}
 	if image, ok := findImage(b.inherited, reference, true); ok {
 		return image, nil
 	}
@@ -159,6 +162,9 @@ func (b *builder) blobItems() []*item {
 
 func (b *builder) layerItem(file artifact.File, image *registry.Resolved, layer ocispec.Descriptor) *item {
 	sum := layer.Digest.Encoded()
+	if blob, ok := b.archives.Blob(layer.Digest); ok {
+		return newItem(file, fetch.Source{Name: blob.Archive + " layer " + sum[:12], Size: layer.Size, SHA256: sum, Open: fromStart(blob.Open)}, "")
+	}
 	it := newItem(file, fetch.Source{
 		Name: image.Images[0].Reference + " layer " + sum[:12], Size: layer.Size, SHA256: sum,
 		Open: func(ctx context.Context, offset int64) (*fetch.Body, error) {

@@ -73,7 +73,8 @@ func (b *builder) carryCandidate(ctx context.Context, reference, where string) (
 	var image *registry.Resolved
 	var err error
 	absence := absentPin(fetch.Sum([]byte(reference)))
-	if _, locked := lookup(b.lock, &b.lock.Absent, absence); !locked {
+	_, isArchived := b.archives.Find(reference)
+	if _, locked := lookup(b.lock, &b.lock.Absent, absence); !locked || isArchived {
 		image, err = b.resolveImage(ctx, reference, b.Manifest.Spec.Arches)
 	}
 	pull, isPull := errors.AsType[*registry.PullError](err)
@@ -87,7 +88,7 @@ func (b *builder) carryCandidate(ctx context.Context, reference, where string) (
 		replace(b.lock, &b.lock.Absent, absence)
 		b.gap("%s (%s) is not carried: no registry gives such an image for these architectures", reference, where)
 	default:
-		p := classify(err)
+		p := classify(b.withArchiveHint(reference, err))
 		p.detail += " (named in " + where + ")"
 		p.fix += "; or list what is not wanted under ignoreImages"
 		b.fail(reference, &p)

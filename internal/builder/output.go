@@ -52,6 +52,9 @@ func (b *builder) checkOutputs() error {
 	inputs := append([]string{b.Lock, b.BasePath}, b.Reuse...)
 	if b.Manifest != nil {
 		inputs = append(inputs, b.Manifest.Path())
+		for _, archive := range b.Manifest.Spec.ImageArchives {
+			inputs = append(inputs, b.Manifest.Resolve(archive.LocalPath))
+		}
 	}
 	for _, input := range inputs {
 		if err := b.checkNotReplaced(input); err != nil {

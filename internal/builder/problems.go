@@ -13,6 +13,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
+	"kkbundle.dev/kkbundle/internal/builder/imagearchive"
 	"kkbundle.dev/kkbundle/internal/progress"
 	"kkbundle.dev/kkbundle/registry"
 )
@@ -38,6 +39,9 @@ func classify(err error) problem {
 	}
 	if pull, ok := errors.AsType[*registry.PullError](err); ok {
 		return problem{kind: pull.Reason, detail: pull.Detail, fix: pull.Fix}
+	}
+	if archive, ok := errors.AsType[*imagearchive.Error](err); ok {
+		return problem{kind: archive.Kind, detail: archive.Detail, fix: archive.Fix}
 	}
 	p := problem{kind: "unavailable", detail: err.Error(), fix: "check the network and the proxy variables, or use a --mirror"}
 	status, answered := errors.AsType[*fetch.StatusError](err)

@@ -18,6 +18,9 @@ import (
 
 // resolve fills in b.files and b.images, or returns all the problems.
 func (b *builder) resolve(ctx context.Context) (err error) {
+	if err := b.readArchives(ctx); err != nil {
+		return err
+	}
 	b.additions, err = catalog.Complete(b.Manifest, b.Cluster, catalog.Options{China: b.Zone == fetch.ZoneChina, LocalStorage: b.LocalStorage, Locked: b.lock.index()})
 	if err != nil {
 		return err

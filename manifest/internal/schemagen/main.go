@@ -65,7 +65,7 @@ var (
 		"Host": {"name"}, "Distribution": {"version"}, "ContainerRuntime": {"type"},
 		"PackageRepository": {"url"}, "Addon": {"name"}, "Script": {"bash"},
 	}
-	shorthands = map[string]bool{"Checksums": true, "Source": true, "Taint": true, "ManifestFile": true}
+	shorthands = map[string]bool{"Checksums": true, "Source": true, "Taint": true, "ManifestFile": true, "ImageArchive": true}
 	choices    = map[string][]string{"arch": {"amd64", "arm64", "x86_64", "aarch64"}, "platform": {"amd64", "arm64", "x86_64", "aarch64", "arm64/v8", "arm/v7", "arm/v6"}}
 	patterns   = map[string]string{"sha256": `^((sha256:)?[0-9a-fA-F]{64})?$`, "env": `^([A-Za-z_]\w*)?$`, "url": `^(https?://.+)?$`, "dir": `^(/.+)?$`}
 )
