@@ -10,7 +10,7 @@ import (
 // Component says what a file is for.
 type Component string
 
-// The components. Each is one file per version and architecture, except for the last four.
+// The components. Each is one file per version and architecture, up to Repository.
 const (
 	Installer  Component = "kkbundle"
 	Kubeadm    Component = "kubeadm"
@@ -33,6 +33,7 @@ const (
 	Network    Component = "network"    // a network plugin's YAML or chart
 	Chart      Component = "chart"
 	YAML       Component = "yaml"
+	UserFile   Component = "file" // one of the Manifest's files that is no Kubernetes YAML
 
 	// Other is a file of a KubeKey artifact that kkbundle has no use for, such as k3s.
 	Other Component = "other"
@@ -60,7 +61,7 @@ var pathPatterns = map[Component]string{
 
 // FilePath returns where a component lies in a bundle, which is where KubeKey keeps it. The version is used
 // as given: containerd, docker, cri-dockerd and registry are spelled without a "v". For components that
-// have no fixed path it returns ""; see RepositoryPath and AddonPath.
+// have no fixed path it returns ""; see RepositoryPath, AddonPath and UserFilePath.
 func FilePath(component Component, version, arch string) string {
 	return strings.NewReplacer("{v}", version, "{a}", arch, "{m}", archname.Machine(arch)).Replace(pathPatterns[component])
 }
@@ -74,6 +75,9 @@ func RepositoryPath(os OS, arch string) string {
 func AddonPath(name, fileName string) string {
 	return "addons/" + name + "/" + fileName
 }
+
+// UserFilePath returns where a UserFile lies in a bundle.
+func UserFilePath(name string) string { return "files/" + name }
 
 // BlobPath returns where the blob with a digest such as "sha256:..." lies in a bundle.
 func BlobPath(digest string) string {

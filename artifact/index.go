@@ -28,10 +28,10 @@ type Index struct {
 
 // File is one file of a bundle that is not part of an image.
 type File struct {
-	// Path is where the file lies in the bundle. See FilePath, RepositoryPath and AddonPath.
+	// Path is where the file lies in the bundle. See FilePath, RepositoryPath, AddonPath and UserFilePath.
 	Path      string    `json:"path"`
 	Component Component `json:"component"`
-	// Name is the plugin or addon that a Network, Chart or YAML file belongs to.
+	// Name is the plugin or addon that a Network, Chart or YAML file belongs to, or a UserFile's own name.
 	Name    string `json:"name,omitempty"`
 	Version string `json:"version"`
 	Arch    string `json:"arch"`

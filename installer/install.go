@@ -100,6 +100,7 @@ func (p *components) prepareHosts(l *cluster.Steps) preparedHosts {
 	c := p.cluster
 	claim(l, c, c.State)
 	l.Add("kkbundle", c.Hosts, p.agent)
+	l.Add("files", c.Hosts, system.Files(c))
 	l.Add("pre-install", c.Hosts, system.Scripts(c, "preInstall", c.Spec.System.PreInstall))
 	l.Add("packages", c.Hosts, system.Packages(c))
 	l.Add("os", c.Hosts, system.Configure(c))

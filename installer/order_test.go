@@ -43,6 +43,7 @@ func (o order) test(t *testing.T) {
 func TestWhatKeepsAClusterSafeComesFirst(t *testing.T) {
 	for _, o := range []order{
 		{"a worker is never the only host with the state", "install", "two-workers", "claim-first@cp1", "claim@w1 packages@w1", ""},
+		{"scripts find the files in place", "install", "two-workers", "files@w1", "pre-install@w1", "pre-install@w2"},
 		{"a time server is set before its clients", "install", "wrong-clocks", "time-server@w1", "clock@cp1 clock@w2", ""},
 		{"a time server with no source of its own is up before its clients ask", "install", "own-time-server", "security@cp1", "clock@w1", ""},
 		{"no host makes or checks a certificate by a wrong clock", "install", "wrong-clocks", "clock@cp1", "pull@cp1 init@cp1", ""},

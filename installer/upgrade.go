@@ -99,6 +99,7 @@ func (p *components) upgrade(versions []*upgrade.Version, recorded state.Cluster
 	claim(l, c, at(recorded.Decisions, recorded.Unfinished))
 	l.Add("snapshot", only(begins, backup.AllHosts(c)...), upgrade.Snapshot(c))
 	l.Add("kkbundle", c.Hosts, p.agent)
+	l.Add("files", c.Hosts, system.Files(c))
 	l.Add("packages", c.Hosts, system.Packages(c))
 	l.Add("os", c.Hosts, system.Configure(c))
 	l.Add("security", c.Hosts, firewall.Open(c))

@@ -37,6 +37,7 @@ func (l *loader) cluster() *Cluster {
 	l.kubernetes(&c.Spec.Kubernetes)
 	l.etcd(c)
 	l.registry(c)
+	l.hostFiles(c)
 	l.s3(c)
 	l.addons(c)
 	l.kubeSphere(c)
@@ -91,7 +92,9 @@ func (l *loader) scripts(c *Cluster, list string, scripts []Script) {
 			l.Warnf(field+".role", "no host has the role %s, so the script runs nowhere", quote(string(s.Role)))
 		}
 		for j, material := range s.Materials {
-			l.localFile(index(field+".materials", j), material)
+			if _, err := fileName(material); err != nil { // A bare name may be that of a file in the bundle.
+				l.localFile(index(field+".materials", j), material)
+			}
 		}
 	}
 }

@@ -103,7 +103,9 @@ type System struct {
 	RPMs []string `json:"rpms,omitzero" check:"package"`
 	// Extra packages for deb hosts.
 	Debs []string `json:"debs,omitzero" check:"package"`
-	// Scripts to run before anything else.
+	// Files of the bundle to place on the hosts, before the scripts run.
+	Files []HostFile `json:"files,omitzero"`
+	// Scripts to run before anything is installed.
 	PreInstall []Script `json:"preInstall,omitzero"`
 	// Scripts to run when the cluster is up, before the addons.
 	PostClusterInstall []Script `json:"postClusterInstall,omitzero"`
@@ -111,6 +113,18 @@ type System struct {
 	PostInstall []Script `json:"postInstall,omitzero"`
 	// Leave the host name, kernel settings, /etc/hosts and the clock alone.
 	SkipConfigureOS bool `json:"skipConfigureOS,omitzero"`
+}
+
+// HostFile is a file of the bundle, and its place on the hosts.
+type HostFile struct {
+	// Its name under the Manifest's files.
+	Name string `json:"name,omitzero"`
+	// Its absolute path on the hosts. One that ends in / is the directory to place it in.
+	Path string `json:"path,omitzero"`
+	// Its permissions, in octal.
+	Mode string `json:"mode,omitzero" default:"0644"`
+	// The group of hosts to place it on. The default is all of them.
+	Role Role `json:"role,omitzero"`
 }
 
 // Script is a hook, run as root.
@@ -121,7 +135,7 @@ type Script struct {
 	Bash string `json:"bash,omitzero" check:"text"`
 	// The group of hosts to run it on. The default is all of them.
 	Role Role `json:"role,omitzero"`
-	// Local files to copy into its working directory.
+	// Files to copy into its working directory: names under the Manifest's files, or else local paths.
 	Materials []string `json:"materials,omitzero"`
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -149,6 +150,9 @@ func fileRow(b *artifact.Bundle, f artifact.File) []string {
 		name = f.Path
 	}
 	var remarks []string
+	if _, fileName, ok := strings.Cut(path.Base(f.Path), "-"); ok && f.Component == artifact.YAML {
+		remarks = append(remarks, fileName)
+	}
 	if len(f.Packages) > 0 {
 		remarks = append(remarks, progress.Count(len(f.Packages), "package"))
 	}

@@ -3,10 +3,11 @@ package builder
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
@@ -27,9 +28,13 @@ type yamlRequest struct {
 	values            map[string]any
 }
 
+func (req yamlRequest) file() artifact.File {
+	return artifact.File{Path: catalog.YAMLPath(req.owner, req.written), Component: artifact.YAML, Name: req.owner}
+}
+
 var secretObject = regexp.MustCompile(`(?m)^kind: *["']?Secret["']?\s*$`)
 
-// An addonRequest is a chartRequest or a yamlRequest.
+// An addonRequest is a chartRequest, a yamlRequest or a manifest.ManifestFile.
 type addonRequest any
 
 // resolveAddons fetches network plugins, charts and YAML, which are small, because their images must be resolved with the rest.
@@ -46,6 +51,10 @@ func (b *builder) resolveAddons(ctx context.Context) {
 		case chartRequest:
 			if err := b.resolveChart(ctx, req); err != nil {
 				b.fail("chart "+req.owner, err)
+			}
+		case manifest.ManifestFile:
+			if err := b.resolveUserFile(ctx, req); err != nil {
+				b.fail("file "+req.Name, err)
 			}
 		case yamlRequest:
 			if err := b.resolveYAML(ctx, req); err != nil {
@@ -98,12 +107,7 @@ func (b *builder) resolveNetwork(ctx context.Context, network catalog.NetworkFil
 func (b *builder) addonRequests() (requests []addonRequest) {
 	m := b.Manifest
 	for _, file := range m.Spec.Files {
-		// Only the last part of a path is recorded: the rest says where the build ran.
-		written := cmp.Or(file.Name, file.URL)
-		if file.LocalPath != "" {
-			written = cmp.Or(file.Name, filepath.Base(file.LocalPath))
-		}
-		requests = append(requests, yamlRequest{owner: "files", written: written, url: file.URL, path: m.Resolve(file.LocalPath), sha256: file.SHA256})
+		requests = append(requests, file)
 	}
 	for _, chart := range m.Spec.Charts {
 		req := newChartRequest(chart.Chart, m.Resolve)
@@ -146,12 +150,15 @@ func (b *builder) addonYAML(addon manifest.Addon) []addonRequest {
 }
 
 func (b *builder) resolveYAML(ctx context.Context, req yamlRequest) (err error) {
-	file := artifact.File{Path: catalog.YAMLPath(req.owner, req.written), Component: artifact.YAML, Name: req.owner}
+	file := req.file()
 	var it *item
 	var data []byte
 	if req.path != "" {
-		if data, err = catalog.ReadLocalYAML(req.path); err != nil {
+		data, err = catalog.ReadLocalYAML(req.path)
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 			return err
+		} else if err != nil {
+			return &problem{kind: "unusable YAML", detail: err.Error(), fix: "name YAML files, or directories of them, and split what is over the limit"}
 		}
 		if sum := fetch.Sum(data); req.sha256 != "" && sum != req.sha256 {
 			return fmt.Errorf("%s: %w", req.path, &fetch.MismatchError{What: "SHA-256", Got: sum, Want: req.sha256})
@@ -165,9 +172,14 @@ func (b *builder) resolveYAML(ctx context.Context, req yamlRequest) (err error) 
 			return err
 		}
 	}
+	return b.carryYAML(ctx, req, it, data)
+}
+
+// carryYAML adds an item, whose content is data, and the images that it names.
+func (b *builder) carryYAML(ctx context.Context, req yamlRequest, it *item, data []byte) (err error) {
 	name := path.Base(cmp.Or(it.file.Source, req.written))
 	if req.path != "" && len(req.values) == 0 && secretObject.Match(data) {
-		b.note(artifact.NoteWarning, file.Path, "it holds a Secret, which is packed as written; sources.yaml.values keeps values out of the bundle")
+		b.note(artifact.NoteWarning, it.file.Path, "it holds a Secret, which is packed as written; sources.yaml.values keeps values out of the bundle")
 	}
 	var objects kubeyaml.Objects
 	if data, err = catalog.RenderValues(name, data, req.values); err == nil {
@@ -191,8 +203,21 @@ func (b *builder) read(ctx context.Context, it *item, limit int64) (data []byte,
 		return err
 	}, false)
 	if err == nil {
-		it.source = memorySource(it.source.Name, data)
-		it.remote = false
+		it.keep(data)
 	}
-	return data, err
+	return data, explainSize(err)
+}
+
+// keep makes an item's content, which has been read, its source.
+func (it *item) keep(data []byte) {
+	it.source = memorySource(it.source.Name, data)
+	it.remote = false
+}
+
+// explainSize keeps a size limit from being taken for a fault of the network.
+func explainSize(err error) error {
+	if !errors.Is(err, fetch.ErrTooLarge) {
+		return err
+	}
+	return &problem{kind: "too large", detail: err.Error(), fix: "check that it is the right file; split YAML, and carry large data under the Manifest's files"}
 }

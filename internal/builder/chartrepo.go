@@ -117,8 +117,14 @@ type chartRelease struct {
 func (b *builder) findChart(ctx context.Context, indexURL string, req chartRequest) (chartRelease, error) {
 	var releases []chartRelease
 	_, err := b.uncached.Copy(ctx, b.client.Source(indexURL), func(r io.Reader) (err error) {
-		releases, err = readChartIndex(io.LimitReader(r, maxChartIndex), req.name)
-		return err
+		limited := &io.LimitedReader{R: r, N: maxChartIndex}
+		if releases, err = readChartIndex(limited, req.name); limited.N == 0 {
+			err = fmt.Errorf("%w of %d MiB", fetch.ErrTooLarge, maxChartIndex>>20)
+		}
+		if err != nil { // If the transfer was at fault, the store reports that instead.
+			return &problem{kind: "bad index", detail: fetch.Public(indexURL) + ": " + err.Error(), fix: "check the chart's repo, or give the url of its archive"}
+		}
+		return nil
 	})
 	if err != nil {
 		return chartRelease{}, err
@@ -160,7 +166,10 @@ func readChartIndex(r io.Reader, name string) ([]chartRelease, error) {
 	buffered := bufio.NewReader(r)
 	if start, _ := buffered.Peek(64); bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
 		var index struct{ Entries map[string][]chartRelease }
-		err := json.NewDecoder(io.LimitReader(buffered, maxChartSize)).Decode(&index)
+		data, err := fetch.ReadAtMost(buffered, maxChartSize)
+		if err == nil {
+			err = json.Unmarshal(data, &index)
+		}
 		return index.Entries[name], err
 	}
 	var releases []chartRelease
@@ -206,6 +215,9 @@ func readChartIndex(r io.Reader, name string) ([]chartRelease, error) {
 				return nil, fmt.Errorf("an entry for %s is larger than the limit of %d MiB", name, maxChartEntry>>20)
 			}
 		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return nil, fmt.Errorf("a line is longer than the limit of %d MiB", maxChartEntry>>20)
 	}
 	err := cmp.Or(lines.Err(), flush())
 	return releases, err

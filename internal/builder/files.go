@@ -27,6 +27,8 @@ type request struct {
 	sha256, published string
 	// member is the binary to take out of the download, if that turns out to be an archive.
 	member string
+	// mayBeEmpty accepts a download of no bytes, which for most files is a fault of the server's.
+	mayBeEmpty bool
 }
 
 // proof says what a download was checked against.
@@ -182,6 +184,8 @@ func (b *builder) lookUp(ctx context.Context, req request) (fetch.Source, proof,
 		return source, "", err
 	case sumErr != nil:
 		return source, "", &problem{kind: "no checksum", detail: sumErr.Error(), fix: "try again, or give the file's sha256 in the Manifest"}
+	case source.Size == 0 && req.mayBeEmpty: // Some servers say so in every answer to HEAD.
+		source.Size = fetch.UnknownSize
 	case source.Size == 0:
 		return source, "", fmt.Errorf("%s: the file is empty", source.Name)
 	}

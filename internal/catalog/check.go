@@ -58,7 +58,7 @@ func (e *MissingError) Error() string {
 // marked fault.Unmet, unless the bundle cannot be read. The warnings are what may go wrong,
 // or could not be checked.
 func Check(c *manifest.Cluster, d Decisions, index *artifact.Index, options CheckOptions) (warnings []string, err error) {
-	ck := &checker{Selection: Select(index, d), c: c, options: options}
+	ck := &checker{Selection: Select(index, d), index: index, c: c, options: options}
 	if c.KubeSphere != nil {
 		ck.Selection = ck.WithKubeSphere(c.KubeSphere.Version)
 	}
@@ -73,6 +73,10 @@ func Check(c *manifest.Cluster, d Decisions, index *artifact.Index, options Chec
 			return ck.warnings, err
 		}
 	}
+	ck.hostFiles()
+	ck.materials("system.preInstall", c.Spec.System.PreInstall)
+	ck.materials("system.postClusterInstall", c.Spec.System.PostClusterInstall)
+	ck.materials("system.postInstall", c.Spec.System.PostInstall)
 	ck.packages(index)
 	if len(ck.missing) > 0 {
 		return ck.warnings, fault.Unmet.Wrap(&MissingError{Missing: ck.missing})
@@ -82,6 +86,7 @@ func Check(c *manifest.Cluster, d Decisions, index *artifact.Index, options Chec
 
 type checker struct {
 	*Selection
+	index   *artifact.Index
 	c       *manifest.Cluster
 	options CheckOptions
 	// assumedArch is that of hosts about which nothing is known.

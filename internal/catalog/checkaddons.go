@@ -112,6 +112,8 @@ func (ck *checker) addons() error {
 				return err
 			}
 		}
+		ck.materials(fmt.Sprintf("addons[%d].preInstall", i), addon.PreInstall)
+		ck.materials(fmt.Sprintf("addons[%d].postInstall", i), addon.PostInstall)
 	}
 	return nil
 }

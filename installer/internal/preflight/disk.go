@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	slashpath "path"
 	"slices"
 	"strings"
 	"time"
@@ -8,6 +9,8 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/registry"
+	"kkbundle.dev/kkbundle/installer/internal/component/system"
+	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/render/kubeadm"
 	"kkbundle.dev/kkbundle/internal/catalog"
@@ -78,6 +81,7 @@ func (c *checker) writesOf(h *cluster.Host, images imageSizes) (writes []write) 
 	if c.scope != WholeCluster {
 		return writes
 	}
+	writes = append(writes, c.fileWrites(h)...)
 	if dir := c.etcdDir(&subject{Host: h}); dir != "" && !st.Owns(dir) {
 		writes = append(writes, write{dir: dir, size: etcdRoom})
 		if c.State.Decisions.EtcdType == catalog.EtcdKubeKey {
@@ -89,6 +93,25 @@ func (c *checker) writesOf(h *cluster.Host, images imageSizes) (writes []write) 
 	}
 	if h.Spec.IsNode() && c.Upgrading() {
 		writes = append(writes, c.upgradeWrites(h, images)...)
+	}
+	return writes
+}
+
+// fileWrites counts the files to place, each beside its old version until it is whole, and on a new host the scripts' materials.
+func (c *checker) fileWrites(h *cluster.Host) (writes []write) {
+	settings := c.Spec.System
+	for _, f := range settings.Files {
+		file, ok := catalog.UserFile(c.Bundle.Index(), f.Name)
+		if ok && f.IsFor(h.Spec) && converge.PlacedHash(h.Facts.State, f.Path) != file.SHA256 {
+			writes = append(writes, write{dir: slashpath.Dir(f.Path), size: file.Size})
+		}
+	}
+	scripts := slices.Concat(settings.PreInstall, settings.PostClusterInstall, settings.PostInstall)
+	for _, addon := range c.Spec.Addons {
+		scripts = slices.Concat(scripts, addon.PreInstall, addon.PostInstall)
+	}
+	if dir, size := system.RoomForScripts(c.Cluster, h, scripts); size > 0 && !h.Facts.State.Owns(cluster.Self) {
+		writes = append(writes, write{dir: dir, size: size})
 	}
 	return writes
 }

@@ -81,11 +81,14 @@ func (s *Store) Bytes(ctx context.Context, src Source, limit int64) (data []byte
 	return data, err
 }
 
+// ErrTooLarge is content that is over the limit for what it is read as.
+var ErrTooLarge = errors.New("it is larger than the limit")
+
 // ReadAtMost is io.ReadAll with a limit, past which it fails.
 func ReadAtMost(r io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err == nil && int64(len(data)) > limit {
-		return nil, fmt.Errorf("it is larger than the limit of %s", progress.Size(limit))
+		return nil, fmt.Errorf("%w of %s", ErrTooLarge, progress.Size(limit))
 	}
 	return data, err
 }

@@ -110,6 +110,9 @@ func (s *stream) Read(p []byte) (int, error) {
 }
 
 func (s *stream) read(p []byte) (int, error) {
+	if err := s.ctx.Err(); err != nil { // A local file does not notice it.
+		return 0, err
+	}
 	s.fetchAhead()
 	if len(s.pieces) > 0 {
 		if gap := s.pieces[0].start - s.offset; gap > 0 {

@@ -1,22 +1,15 @@
 package system
 
 import (
-	"archive/tar"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"sync"
 	"time"
-
-	"github.com/mholt/archives"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
@@ -38,80 +31,46 @@ var scriptProc = remote.NewProc("hooks.run", runScript)
 func Scripts(c *cluster.Cluster, list string, scripts []manifest.Script) cluster.Observer {
 	observers := make([]cluster.Observer, len(scripts))
 	for i, script := range scripts {
-		var materials []string
-		for _, m := range script.Materials {
-			materials = append(materials, c.File.Resolve(m))
-		}
-		fingerprint := sync.OnceValues(func() (string, error) {
-			sum := sha256.New()
-			sum.Write([]byte(script.Bash))
-			err := packMaterials(sum, materials)
-			return hex.EncodeToString(sum.Sum(nil)), err
-		})
+		materials := materialsOf(c, script)
+		fingerprint := sync.OnceValues(func() (string, error) { return materials.fingerprint(script.Bash) })
 		name := cmp.Or(script.Name, fmt.Sprint("number ", i+1))
 		observers[i] = func(ctx context.Context, h *cluster.Host) (engine.Work, error) {
-			applies := script.Role == "" || h.Spec.HasRole(script.Role)
-			if !applies || h.Facts.State.Done[RanBefore(script)] != "" {
+			if !runsOn(script, h) {
 				return nil, nil
 			}
 			sum, err := fingerprint()
 			if err != nil {
-				return nil, fmt.Errorf("the materials of the %s script %s: %w", list, name, err)
+				return nil, engine.Explain(fmt.Errorf("the materials of the %s script %s: %w", list, name, err), nil,
+					"put each beside the Cluster file, or list it under the Manifest's files and give only its name")
 			}
 			// The hash is its name, so that scripts may be reordered or share a name.
 			job := scriptJob{Dir: hooksDir + "/" + converge.Hash([]byte(list+sum)), Script: script.Bash}
 			if undone, err := converge.Lacking(ctx, h.Conn, job.marker()); err != nil || len(undone) == 0 {
 				return nil, err
 			}
+			sends, err := materials.sends()
+			if err != nil {
+				return nil, err
+			}
 			return engine.Do(fmt.Sprintf("run the %s script %s", list, name), func(ctx context.Context) error {
 				body, w := io.Pipe()
 				defer body.Close()
-				go func() { w.CloseWithError(packMaterials(w, materials)) }()
+				go func() { w.CloseWithError(materials.pack(w)) }()
 				_, err := scriptProc.Send(ctx, h.Conn, job, body)
 				return engine.Explain(err, nil, "correct the script, then run the same command again")
-			}), nil
+			}, sends...), nil
 		}
 	}
 	return cluster.Sequence(observers...)
 }
 
+func runsOn(script manifest.Script, h *cluster.Host) bool {
+	applies := script.Role == "" || h.Spec.HasRole(script.Role)
+	return applies && h.Facts.State.Done[RanBefore(script)] == ""
+}
+
 // RanBefore is the subject under which a host records that a script ran there before kkbundle came.
 func RanBefore(script manifest.Script) string { return "script/" + converge.Hash([]byte(script.Bash)) }
-
-// packMaterials writes files and directories as a tar, each under its base name.
-func packMaterials(w io.Writer, materials []string) error {
-	archive := tar.NewWriter(w)
-	for _, material := range materials {
-		parent := os.DirFS(filepath.Dir(filepath.Clean(material)))
-		err := fs.WalkDir(parent, filepath.Base(material), func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return err
-			}
-			return packFile(archive, parent, name)
-		})
-		if err != nil {
-			return fmt.Errorf("%s: %w", material, err)
-		}
-	}
-	return archive.Close()
-}
-
-func packFile(archive *tar.Writer, dir fs.FS, name string) error {
-	f, err := dir.Open(name)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	if err := archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm())}); err != nil {
-		return err
-	}
-	_, err = io.Copy(archive, f)
-	return err
-}
 
 // scriptJob is one script on one host.
 type scriptJob struct {
@@ -133,28 +92,8 @@ func runScript(ctx context.Context, j scriptJob, materials io.Reader) (struct{},
 	}
 	// The script is a file, not an argument, as it may hold secrets.
 	if err := errors.Join(unpackMaterials(ctx, j.Dir, materials), os.WriteFile(filepath.Join(j.Dir, ".script"), []byte(j.Script), 0o600)); err != nil {
-		return struct{}{}, err
+		return struct{}{}, errors.Join(err, os.RemoveAll(j.Dir)) // The materials may be what has filled the disk.
 	}
 	_, err := remote.Exec(ctx, remote.Command{Args: []string{"sh", "-c", scriptWrapper, "hook", j.Dir, j.marker()}, Dir: j.Dir, Timeout: scriptLimit, Survive: true})
 	return struct{}{}, err
-}
-
-func unpackMaterials(ctx context.Context, dir string, materials io.Reader) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return archives.Tar{}.Extract(ctx, materials, func(_ context.Context, entry archives.FileInfo) error {
-		content, err := entry.Open()
-		if err = errors.Join(err, root.MkdirAll(path.Dir(entry.NameInArchive), 0o755)); err != nil {
-			return err
-		}
-		f, err := root.OpenFile(entry.NameInArchive, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, entry.Mode().Perm())
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(f, content)
-		return errors.Join(err, f.Close())
-	})
 }

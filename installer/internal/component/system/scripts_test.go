@@ -18,10 +18,10 @@ import (
 func TestMaterialsArriveUnderTheirBaseNames(t *testing.T) {
 	from, to := t.TempDir(), t.TempDir()
 	var first, second bytes.Buffer
-	materials := []string{from + "/deep/tools/", from + "/linked"}
+	m := materials{local: []string{from + "/deep/tools/", from + "/linked"}}
 	err := errors.Join(os.MkdirAll(from+"/deep/tools/sub", 0o755), os.WriteFile(from+"/deep/tools/sub/run.sh", []byte("true"), 0o700),
-		os.Symlink("deep/tools/sub/run.sh", from+"/linked"), packMaterials(&first, materials),
-		os.Chtimes(from+"/linked", time.Unix(1, 0), time.Unix(1, 0)), packMaterials(&second, materials))
+		os.Symlink("deep/tools/sub/run.sh", from+"/linked"), m.pack(&first),
+		os.Chtimes(from+"/linked", time.Unix(1, 0), time.Unix(1, 0)), m.pack(&second))
 	if err != nil || !bytes.Equal(first.Bytes(), second.Bytes()) {
 		t.Fatalf("a file's date would run the script again: %v", err)
 	}
@@ -33,6 +33,6 @@ func TestMaterialsArriveUnderTheirBaseNames(t *testing.T) {
 			t.Errorf("%s: %v, %v", name, info, err)
 		}
 	}
-	catalogtest.Contains(t, fmt.Sprint(packMaterials(io.Discard, []string{from + "/absent"})), from+"/absent")
+	catalogtest.Contains(t, fmt.Sprint(materials{local: []string{from + "/absent"}}.pack(io.Discard)), from+"/absent")
 	catalogtest.Contains(t, fmt.Sprint(unpackMaterials(t.Context(), to+"/tools", bytes.NewReader(bundletest.Tar(t, bundletest.TarFile{Name: "../outside"})))), "escapes")
 }

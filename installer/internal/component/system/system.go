@@ -1,5 +1,5 @@
 // Package system sets up a host's operating system: its packages, name, /etc/hosts, swap, kernel modules and settings,
-// time zone and time servers. It also runs the Cluster file's scripts.
+// time zone and time servers. It also places the Cluster file's files, and runs its scripts.
 package system
 
 import (

@@ -239,3 +239,21 @@ func TestOnlyAnUpgradeOrDamageReplacesALastingBinary(t *testing.T) {
 		t.Error("a damaged binary stays")
 	}
 }
+
+func TestAPlacedFileMakesWayForTheOneBeforeIt(t *testing.T) {
+	d := newDisk(t, files{"model": "theirs"})
+	placed := func() string {
+		st, err := d.store.Load()
+		d.ok(nothing{}, err)
+		return fmt.Sprint(len(PlacedPaths(st)), PlacedHash(st, d.root+"model"))
+	}
+	d.ok(d.putFile("model", "v1", putRequest{Placed: true}))
+	d.ok(d.putFile("model", "v2", putRequest{Placed: true}))
+	d.want(files{"model": "v2"})
+	catalogtest.Contains(t, placed(), "1"+Hash([]byte("v2")))
+	d.ok(d.release(t.Context(), d.root+"model", nil))
+	d.want(files{"model": "theirs"})
+	if got := placed(); got != "0" {
+		t.Errorf("it is still on record: %s", got)
+	}
+}

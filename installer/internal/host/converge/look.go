@@ -34,6 +34,7 @@ type sight struct {
 
 type seenFile struct {
 	Exists, Ours bool
+	IsDir        bool
 	Link         string
 	Mode         fs.FileMode
 	SHA256       string
@@ -49,7 +50,7 @@ func (s seenFile) is(f File) bool {
 		return s.Link == f.Link
 	}
 	// The mode of someone else's configuration is no reason to replace it.
-	isOthersConfig := s.isOthers() && f.mode()&0o111 == 0
+	isOthersConfig := s.isOthers() && f.mode()&0o111 == 0 && !f.Placed
 	modeFits := s.Mode == f.mode() || f.Shared || isOthersConfig
 	return s.SHA256 == f.sha256() && modeFits
 }
@@ -120,6 +121,7 @@ func lookAtFile(path string, read bool) (seenFile, error) {
 		return seen, err
 	}
 	seen.Exists = true
+	seen.IsDir = info.IsDir()
 	seen.Mode = info.Mode().Perm()
 	if read && info.Mode().IsRegular() {
 		hash := sha256.New()

@@ -24,6 +24,9 @@ func Observe(ctx context.Context, conn *remote.Conn, set Set) (engine.Work, erro
 		p.archive(a)
 	}
 	for _, f := range set.Files {
+		if f.Placed && seen.Files[f.Path].IsDir {
+			return nil, engine.Explain(fmt.Errorf("%s is a directory", f.Path), nil, `end the path with "/" to place the file in it`)
+		}
 		p.file(f)
 	}
 	p.settle()
@@ -128,6 +131,11 @@ func (p *planner) file(f File) {
 	p.touched = append(p.touched, f.Restart...)
 	p.reload = p.reload || f.Reload
 	req := putRequest{Part: p.part, Path: f.Path, Mode: f.mode(), SHA256: f.sha256(), Link: f.Link, Shared: f.Shared, Owner: f.Owner, Restart: f.Restart}
+	req.Placed = f.Placed
+	if f.Placed && have.SHA256 == f.sha256() { // Only the mode is wrong, so nothing needs to be sent.
+		f.Source = &Source{Name: f.Source.Name, SHA256: have.SHA256, OnHost: f.Path}
+		f.Why = fmt.Sprintf("its mode is %04o", uint32(have.Mode))
+	}
 	var sends []string
 	if f.Source != nil {
 		sends = f.Source.Entries

@@ -36,6 +36,7 @@ type putRequest struct {
 	Owner   *Owner
 	Shared  bool
 	Lasting bool
+	Placed  bool
 	Restart []string
 }
 
@@ -91,6 +92,11 @@ func (k keeper) replace(ctx context.Context, req putRequest, target string, body
 			return err
 		}
 	}
+	if req.Placed { // Before the claim, which would otherwise pass for that of another step if this one were cut off.
+		if err := k.recordPlaced(req.Path, req.SHA256); err != nil {
+			return err
+		}
+	}
 	if err := claim(); err != nil {
 		return err
 	}
@@ -110,11 +116,17 @@ func commit(f *atomicfile.File, path string, mode fs.FileMode) error {
 	if err := f.Commit(); !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
-	data, err := os.ReadFile(f.Name())
+	staged, err := os.Open(f.Name())
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, data, mode)
+	defer staged.Close()
+	mounted, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(mounted, staged)
+	return errors.Join(err, mounted.Close())
 }
 
 func matches(sum hash.Hash, want, what string) error {

@@ -147,6 +147,7 @@ func (k keeper) release(ctx context.Context, path string, _ io.Reader) (nothing,
 			delete(st.Units, filepath.Base(path))
 		}
 		delete(st.Files, path)
+		delete(st.Archives, placedKey+path)
 		return restore(path, record)
 	})
 }

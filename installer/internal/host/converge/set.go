@@ -56,6 +56,8 @@ type File struct {
 	Owner *Owner
 	// Shared marks a file that others edit too. It keeps its mode, and is never removed or restored.
 	Shared bool
+	// Placed marks a Source whose path and mode the user chose. That mode holds even where the same content is there already.
+	Placed bool
 	// Restart names the units that must restart when it changes.
 	Restart []string
 	// Reload has systemd read a drop-in that needs no restart.
