@@ -29,16 +29,26 @@ func isForeign(c *cluster.Cluster, h *cluster.Host) bool {
 	return h.Facts.State.Cluster != nil && h.Facts.State.Cluster.ID != c.State.ID
 }
 
+// NoFile stands for the path of the Cluster file in a run that has none.
+const NoFile = "this machine's cluster"
+
 // Foreign finds the hosts that belong to another of kkbundle's clusters. They are never touched.
 func Foreign(c *cluster.Cluster) (found Findings) {
 	for _, h := range c.Hosts {
-		if other := h.Facts.State.Cluster; isForeign(c, h) {
-			found = append(found, Finding{
-				Check: CheckOtherCluster, Host: h.Name, Severity: Error,
-				Message: fmt.Sprintf("it belongs to another cluster, named %s (id %s)", other.Name, other.ID),
-				Fix:     "take it out of this file, or delete it from that cluster first",
-			})
+		if !isForeign(c, h) {
+			continue
 		}
+		other := h.Facts.State.Cluster
+		f := Finding{
+			Check: CheckOtherCluster, Host: h.Name, Severity: Error,
+			Message: fmt.Sprintf("it belongs to another cluster, named %s (id %s)", other.Name, other.ID),
+			Fix:     "take it out of this file, or delete it from that cluster first",
+		}
+		if c.File.Path() == NoFile {
+			f.Message = fmt.Sprintf("it is a host of cluster %s, which was installed from a Cluster file", other.Name)
+			f.Fix = "give that file with -f: only status, diagnose and certs check-expiration work without it"
+		}
+		found = append(found, f)
 	}
 	return found
 }

@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"kkbundle.dev/kkbundle/artifact"
+	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/facts"
+	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/remote"
@@ -26,7 +28,13 @@ func (s *Session) connectLocal(ctx context.Context) error {
 	if err != nil {
 		return fault.Unmet.Wrap(err)
 	}
-	if s.File, err = localCluster(h.Facts, s.Bundle); err != nil {
+	s.File, err = localCluster(h.Facts, s.Bundle)
+	if err == nil && s.onlyLooks() && h.Facts.State.Cluster != nil {
+		var files map[string][]byte
+		files, err = converge.Read(ctx, conn, recordFiles...)
+		describeRecorded(s.File, h, files)
+	}
+	if err != nil {
 		_ = conn.Close()
 		return err
 	}
@@ -48,13 +56,13 @@ func localCluster(f *facts.Facts, bundle *artifact.Bundle) (*manifest.Cluster, e
 	}
 	text := strings.ReplaceAll(`apiVersion: `+manifest.APIVersion+`
 kind: Cluster
-metadata: {name: local}
+metadata: {name: `+localName+`}
 spec:
   hosts: [{name: NAME, address: `+address.String()+`}]
   roleGroups: {`+roles+`}
   kubernetes: {autoRenewCerts: true}
 `, "NAME", string(name))
-	file, _, err := manifest.ParseCluster("this machine's cluster", []byte(text), manifest.ClusterOptions{})
+	file, _, err := manifest.ParseCluster(preflight.NoFile, []byte(text), manifest.ClusterOptions{})
 	return file, err
 }
 

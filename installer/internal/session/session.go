@@ -48,7 +48,7 @@ type Options struct {
 // ClusterName is known before any host has been connected to.
 func (o Options) ClusterName() string {
 	if o.File == nil {
-		return "local"
+		return nameOnThisMachine()
 	}
 	return o.File.Metadata.Name
 }
