@@ -145,7 +145,7 @@ func wantChanged(t *testing.T, s *scenario) {
 	contains(t, "kubelet-config", s.systemMap(t, "kubelet-config"), "maxPods: 57")
 	contains(t, "the worker's way to the API", worker.Sh("getent hosts lb.kubesphere.local; pidof haproxy").Must(t), "127.0.0.1")
 	contains(t, "containerd", worker.Run("cat", "/etc/containerd/config.toml").Must(t), "puller")
-	worker.Run("test", "-e", "/etc/containerd/certs.d/old.test/hosts.toml").Want(t, 1)
+	worker.Sh("cd /etc/containerd/certs.d; cmp old.test/hosts.toml _default/hosts.toml").Must(t)
 	s.cluster.Kubectl("get", "configmap", "early", "late").Must(t)
 	s.cluster.Kubectl("exec", "deployment/polled", "--", "busybox", "nslookup", "-type=a", "pods.lab.test.").Want(t, 0, "10.77.0.201")
 }

@@ -5,6 +5,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/registry"
+	"kkbundle.dev/kkbundle/installer/internal/component/runtime"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/session"
 	"kkbundle.dev/kkbundle/internal/fault"
@@ -12,7 +13,10 @@ import (
 
 // PushImages adds the bundle's images to a registry that kkbundle runs on the cluster's hosts.
 func PushImages(ctx context.Context, o Options) error {
-	return installPart(ctx, o, "push", preflight.RegistryOnly, pushSteps)
+	return installPart(ctx, o, "push", preflight.RegistryOnly, func(ctx context.Context, s *session.Session) (*cluster.Steps, error) {
+		runtime.NoteImageNames(ctx, s.Cluster)
+		return pushSteps(ctx, s)
+	})
 }
 
 func pushSteps(ctx context.Context, s *session.Session) (*cluster.Steps, error) {

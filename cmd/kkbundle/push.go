@@ -107,6 +107,9 @@ func (f *pushFlags) run(cmd *cobra.Command, _ []string) error {
 	f.options.Progress.Close()
 	if result != nil {
 		printPushResult(cmd.OutOrStdout(), result, f.options.DryRun)
+		if cluster != nil && f.to == "" {
+			fmt.Fprintln(cmd.ErrOrStderr(), "note: pods must use the names listed here: a push does not make this registry a mirror of the images' original ones")
+		}
 	}
 	return err
 }

@@ -82,11 +82,17 @@ func (r runtime) configureContainerd(ctx context.Context, h *cluster.Host, set *
 
 	endpoints := r.endpoints(accesses)
 	names := slices.Concat(slices.Collect(maps.Keys(endpoints)), slices.Collect(maps.Keys(config.Inherited)), want.Was.Registries)
+	if r.Registry.Kind == cluster.Embedded {
+		if err := r.mirrorAll(ctx, h, config.HostsDir, names, accesses[r.Registry.Address()], endpoints); err != nil {
+			return err
+		}
+		names = slices.AppendSeq(names, maps.Keys(endpoints))
+	}
 	slices.Sort(names)
 	names = slices.Compact(names)
 	paths := make([]string, len(names))
 	for i, name := range names {
-		paths[i] = config.HostsDir + "/" + name + "/hosts.toml"
+		paths[i] = hostsFile(config.HostsDir, name)
 	}
 	if have, err = converge.Read(ctx, h.Conn, paths...); err != nil {
 		return err

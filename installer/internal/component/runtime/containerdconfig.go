@@ -201,7 +201,7 @@ func takeInline(registries tree) map[string][]endpoint {
 	}
 	for name, mirror := range registries.tables("mirrors") {
 		if name == "*" {
-			name = "_default"
+			name = anyRegistry
 		}
 		for _, url := range mirror.list("endpoint") {
 			e := secured[hostOf(url)]

@@ -19,6 +19,8 @@ type endpoint struct {
 	SkipVerify    bool
 	// OverridePath means that URL includes the API's root, /v2.
 	OverridePath bool
+	// PullOnly keeps a push by ctr or nerdctl from going to a mirror.
+	PullOnly bool
 }
 
 func (a access) endpoint(url string) endpoint {
@@ -33,7 +35,7 @@ func (a access) endpoint(url string) endpoint {
 	return e
 }
 
-// endpoints returns, for each registry name that a pod may use, where to look, in order.
+// endpoints returns, for each registry name that a pod may use, where to look, in order. mirrorAll puts the embedded registry before them.
 func (r runtime) endpoints(accesses map[string]access) map[string][]endpoint {
 	all := map[string][]endpoint{}
 	insecure := map[string]bool{}
@@ -59,11 +61,11 @@ func (r runtime) endpoints(accesses map[string]access) map[string][]endpoint {
 	}
 
 	own := r.Registry.Address()
-	if r.File.KeepsOriginalPaths() {
+	if r.Registry.Kind != cluster.Embedded && r.File.KeepsOriginalPaths() {
 		prefix := strings.TrimPrefix(r.Registry.Destination.Registry, own)
 		for _, source := range r.sourceRegistries() {
 			for _, e := range direct(own) {
-				if r.Registry.Kind != cluster.Embedded && prefix != "" {
+				if prefix != "" {
 					e.URL = e.URL + "/v2" + prefix
 					e.OverridePath = true
 				}
@@ -104,6 +106,9 @@ func renderEndpoints(endpoints []endpoint) string {
 			continue
 		}
 		fmt.Fprintf(&b, "[host.%q]\n", e.URL)
+		if e.PullOnly {
+			b.WriteString("  capabilities = [\"pull\", \"resolve\"]\n")
+		}
 		if e.CA != "" {
 			fmt.Fprintf(&b, "  ca = %q\n", e.CA)
 		}
