@@ -30,6 +30,7 @@ func TestLocal(t *testing.T) {
 	keys := h.Run("cat", ".ssh/authorized_keys").Must(t)
 	kkbundle("install", "-y").Must(t)
 	kkbundle("install", "--dry-run").Want(t, 0, nothingToDo)
+	lacks(t, "the report", kkbundle("status").Must(t), "not checked", "warning")
 	equal(t, "authorized_keys", h.Run("cat", ".ssh/authorized_keys").Must(t), keys)
 	equal(t, "the kubeconfig's mode", h.Sh("stat -c %a kubeconfig-*").Must(t), "600")
 

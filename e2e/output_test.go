@@ -32,7 +32,7 @@ func TestOutput(t *testing.T) {
       - name: gate
         bash: "true %[1]s; ! cat /root/closed"
 `, scripted, password))
-	s.build(t, upstream.Manifest{})
+	s.build(t, upstream.Manifest{Runtime: upstream.WithContainerd2})
 	status := func(flags ...string) lab.Result {
 		return s.Kkbundle(append([]string{"status", "-f", "cluster.yaml"}, flags...)...)
 	}
@@ -66,6 +66,9 @@ func TestOutput(t *testing.T) {
 			"/hosts/node1/state.json", "/cluster/events.txt", "NOMINATED NODE", "other.example", "node2 failed in step post-install")
 		lacks(t, "the archive", all, append(secrets, "pa$$", encoded, scripted, "abcdef.0123456789abcdef", "PRIVATE KEY", "/missing.txt")...)
 	})
+	t.Run("images that are pushed later", func(t *testing.T) { testLaterImages(t, s, two, embeddedRegistry) })
+	t.Run("diagnose an application", func(t *testing.T) { testApplicationDiagnosis(t, s) })
+	t.Run("with no file", func(t *testing.T) { testWithNoFile(t, s) })
 	t.Run("status with faults", func(t *testing.T) {
 		one.Run("systemctl", "stop", "registry").Must(t)
 		two.Run("systemctl", "stop", "ssh.socket", "ssh.service")
@@ -78,6 +81,81 @@ func TestOutput(t *testing.T) {
 		check(t, json.Unmarshal([]byte(status("--json").Stdout), &report))
 		equal(t, "healthy, hosts, registry and etcd", fmt.Sprint(report), "{false [{error} {error}] [{error}] {[{ok}]}}")
 	})
+}
+
+// shopChart has a claim, a Secret and a pod whose first container crashes.
+const shopChart = `{apiVersion: v1, kind: Secret, metadata: {name: shop}, stringData: {word: "{{ .Values.word }}"}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: orders}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: till}
+spec:
+  nodeName: node2
+  volumes: [{name: v, emptyDir: {}}]
+  containers:
+    - name: c
+      image: ` + upstream.Busybox + `
+      env: [{name: WORD, value: "{{ .Values.word }}"}]
+      volumeMounts: [{name: v, mountPath: /v}]
+      command: [sh, -c, 'mkdir /v/ran 2>&- && { echo first run password=hunter22; exit 7; }; echo second run; exec sleep 3600']
+`
+
+func testApplicationDiagnosis(t *testing.T, s *scenario) {
+	const value, notes = "only-in-values", "only-in-notes"
+	check(t, os.MkdirAll(lab.Path("shop/templates"), 0o755))
+	write(t, "shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.2.3}\n")
+	write(t, "shop/templates/all.yaml", shopChart)
+	write(t, "shop/templates/NOTES.txt", notes)
+	for range 2 {
+		s.Run(s.Upstream.Path("helm/bin/helm"), "upgrade", "--install", "shop", "./shop", "--kubeconfig=kubeconfig-lab",
+			"--namespace=shop", "--create-namespace", "--set=word="+value).Must(t)
+	}
+	s.await(t, "1 true", "{.status.containerStatuses[0]['restartCount', 'ready']}", "pod", "till", "-n", "shop")
+
+	s.Kkbundle("diagnose", "-f", "cluster.yaml", "-o", "plain.tar.gz").Must(t)
+	all := unpackDiagnosis(t, "plain.tar.gz")
+	contains(t, "the archive", strings.Join(strings.Fields(all), " "), "shop shop 1 superseded shop 1.2.3", "shop shop 2 deployed shop 1.2.3",
+		"shop orders Pending", "/cluster/volumes.txt", "/cluster/storage-classes.txt")
+	lacks(t, "the archive", all, value, notes, "first run", "second run")
+
+	s.Kkbundle("diagnose", "-f", "cluster.yaml", "-o", "shop.tar.gz", "-n", "shop", "--namespace", "shpo").Want(t, 0, "there is no namespace shpo")
+	all = unpackDiagnosis(t, "shop.tar.gz")
+	contains(t, "the archive", all, "/namespaces/shop/logs/till/c.txt\nsecond run", "/namespaces/shop/logs/till/c.previous.txt\nfirst run password=[hidden]",
+		"/namespaces/shop/events.txt", "persistentvolumeclaim/orders", "namespaces/shpo: there is no such namespace")
+	contains(t, "the archive", strings.Join(strings.Fields(all), " "), "till c 1 <none> Error 7")
+	lacks(t, "the archive", all, value, notes, "hunter22")
+}
+
+// onHost runs the kkbundle that an install has left on a host, with no Cluster file.
+func onHost(h *lab.Host, args ...string) lab.Result {
+	return h.Start(lab.Command{Args: append([]string{"/usr/local/bin/kkbundle"}, args...), Echo: true}).Wait()
+}
+
+func testWithNoFile(t *testing.T, s *scenario) {
+	plane, worker := s.Hosts[0], s.Hosts[1]
+	result := onHost(plane, "status")
+	result.Want(t, 0, "cluster lab is healthy, as far as this host can see", "node2", "leader", embeddedRegistry, "registry replicas on node2")
+	lacks(t, "the report", result.Output(), "warning", "another cluster")
+	// Its kubelet may not read the other nodes.
+	result = onHost(worker, "status")
+	result.Want(t, 1, "cannot see whether cluster lab is healthy", "whether the other nodes are Ready", embeddedRegistry, "v"+upstream.Kubernetes)
+	lacks(t, "the report", result.Stdout, "error", "warning")
+
+	for _, h := range s.Hosts {
+		onHost(h, "certs", "check-expiration").Want(t, 0, "kubelet-client-current.pem", "any other host")
+		onHost(h, "diagnose", "-n", "shop").Want(t, 0, "wrote diagnose-lab-")
+		contains(t, h.Name+"'s archive", h.Sh("tar xzOf diagnose-lab-*").Must(t), "first run password=[hidden]", `"cluster": "lab"`)
+		onHost(h, "delete", "cluster", "-y").Want(t, 4, "it is a host of cluster lab", "give that file with -f")
+		onHost(h, "certs", "renew", "-y").Want(t, 4, "it is a host of cluster lab")
+	}
+
+	worker.Run("systemctl", "stop", "kubelet").Must(t)
+	onHost(worker, "status").Want(t, 1, "kubelet.service is inactive", "cluster lab is not healthy")
+	s.await(t, "node1=True node2=Unknown", readiness, "nodes")
+	onHost(plane, "status").Want(t, 1, "it is not Ready", "cluster lab is not healthy")
+	worker.Run("systemctl", "start", "kubelet").Must(t)
 }
 
 // unpackDiagnosis returns the names and contents of an archive that only its owner can read.

@@ -50,12 +50,25 @@ func TestRegistryHost(t *testing.T) {
 		registryHost.Sh(`test -n "$(find /mnt/registry -size +10M)"`).Must(t)
 	})
 
-	t.Run("create cluster", func(t *testing.T) {
+	require(t, "create cluster", func(t *testing.T) {
 		s.Kkbundle("create", "cluster", "-f", "cluster.yaml", "-a", s.bundle, "--with-packages", "--skip-push-images", "-y").Must(t)
 		s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1")
 		s.wantImagesFrom(t, registry+"/")
 		s.greet(t, "node1", "node1")
 		registryHost.Run("test", "-e", "/usr/local/bin/kubelet").Want(t, 1)
+	})
+
+	t.Run("images that are pushed later", func(t *testing.T) { testLaterImages(t, s, node, registry) })
+
+	t.Run("status with no file", func(t *testing.T) {
+		result := onHost(node, "status")
+		result.Want(t, 0, "cluster lab is healthy", "ETCD (kubekey)", "leader", registry, "registry replicas on node2")
+		lacks(t, "the report", result.Output(), "warning")
+		result = onHost(registryHost, "status")
+		result.Want(t, 1, "cannot see whether cluster lab is healthy", registry)
+		lacks(t, "the report", result.Stdout, "error", "warning")
+		registryHost.Run("systemctl", "stop", "registry").Must(t)
+		onHost(node, "status").Want(t, 1, "cluster lab is not healthy")
 	})
 }
 

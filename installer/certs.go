@@ -21,12 +21,12 @@ import (
 func CheckCertificates(ctx context.Context, o Options) error {
 	o.DryRun = true
 	o.LogFile = ""
-	s, err := session.Attach(ctx, o, "certs check-expiration")
+	s, err := session.Attach(ctx, o, session.CheckCertificates)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	expiry := status.Expiry{Cluster: s.Cluster.State.Name, Certificates: status.Certificates(ctx, s.Cluster)}
+	expiry := status.ObserveExpiry(ctx, s.Cluster)
 	if err := s.Interrupted(ctx); err != nil {
 		return err
 	}
@@ -44,6 +44,8 @@ func CheckCertificates(ctx context.Context, o Options) error {
 		return fmt.Errorf("%s cannot be used: 'kkbundle certs renew' renews those that have expired", progress.Count(expired, "certificate"))
 	case len(s.Findings()) > 0:
 		return fmt.Errorf("the certificates of %s could not be read", progress.Count(len(s.Findings()), "host"))
+	case len(expiry.Certificates) == 0:
+		return fmt.Errorf("no certificate of cluster %s was found", expiry.Cluster)
 	}
 	return err
 }

@@ -13,7 +13,7 @@ import (
 // Status shows the health of the hosts, nodes, etcd, registry, addons and certificates, and returns an
 // error if any is unhealthy. It needs no bundle, takes no lock and changes nothing.
 func Status(ctx context.Context, o Options) error {
-	s, report, err := observe(ctx, o, "status")
+	s, report, err := observe(ctx, o, session.Status)
 	if err != nil {
 		return err
 	}
@@ -23,11 +23,15 @@ func Status(ctx context.Context, o Options) error {
 	} else {
 		report.Write(o.Stdout, ui.ScreenOf(o.Stdout))
 	}
-	if err == nil && !report.Healthy {
-		err = fmt.Errorf("cluster %s is not healthy: %s\n'kkbundle install' repairs what has drifted; 'kkbundle diagnose' gathers logs",
-			report.Cluster, progress.Count(report.Count(status.Error), "error"))
+	switch failed := report.Count(status.Error); {
+	case err != nil || report.Healthy:
+		return err
+	case failed == 0:
+		return fmt.Errorf("nothing is wrong on this host, but it cannot see whether cluster %s is healthy: run this on a control plane, or give -f", report.Cluster)
+	default:
+		return fmt.Errorf("cluster %s is not healthy: %s\n'kkbundle install' repairs what has drifted; 'kkbundle diagnose' gathers logs",
+			report.Cluster, progress.Count(failed, "error"))
 	}
-	return err
 }
 
 // observe starts a run that only looks, with whichever hosts can be reached.

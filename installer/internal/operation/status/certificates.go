@@ -28,8 +28,8 @@ type Certificate struct {
 	Health
 }
 
-// Certificates returns those of every connected host on which something is installed.
-func Certificates(ctx context.Context, cl *cluster.Cluster) []Certificate {
+// certificates returns those of every connected host on which something is installed.
+func certificates(ctx context.Context, cl *cluster.Cluster) []Certificate {
 	installed := slices.DeleteFunc(slices.Clone(cl.Hosts), func(h *cluster.Host) bool { return h.Facts.State.Cluster == nil })
 	return slices.Concat(observeEach(ctx, installed, func(ctx context.Context, h *cluster.Host) (list []Certificate) {
 		found, err := certs.Find(ctx, h)
@@ -67,6 +67,17 @@ func (c *Certificate) judge(cert *x509.Certificate, now time.Time) {
 type Expiry struct {
 	Cluster      string        `json:"cluster"`
 	Certificates []Certificate `json:"certificates"`
+	// Unchecked is as in a Report.
+	Unchecked []string `json:"unchecked,omitempty"`
+}
+
+// ObserveExpiry lists the certificates of the connected hosts.
+func ObserveExpiry(ctx context.Context, c *cluster.Cluster) *Expiry {
+	e := &Expiry{Cluster: c.State.Name, Certificates: certificates(ctx, c)}
+	if here(c) != nil {
+		e.Unchecked = []string{"the certificates on any other host"}
+	}
+	return e
 }
 
 // AddAbsent lists a host whose certificates could not be read.
@@ -92,6 +103,7 @@ func (e *Expiry) Write(w io.Writer, s ui.Screen) {
 		rows = append(rows, tableRow(c.Health, c.Host, orDash(part), expires, c.days(), orDash(c.File)))
 	}
 	ui.Print(w, s.Table([]string{"HOST", "PART", "EXPIRES", "DAYS", "FILE"}, rows))
+	ui.Print(w, uncheckedLines(s, e.Unchecked))
 }
 
 func (c *Certificate) days() string {

@@ -40,14 +40,24 @@ type etcdAnswer struct {
 
 func observeMembers(ctx context.Context, c *cluster.Cluster) []Member {
 	admin := etcd.AdminOf(c)
-	answers := observeEach(ctx, admin.Expected(), func(ctx context.Context, expected etcd.Expected) etcdAnswer {
+	ask := func(ctx context.Context, expected etcd.Expected) etcdAnswer {
 		r, err := admin.Probe(ctx, expected)
 		m := Member{Name: expected.Host, Endpoint: expected.Endpoint, Health: healthOf(err), Version: r.Version, Leader: r.Leader, Learner: r.Learner, DBBytes: r.DBBytes}
 		if i := slices.IndexFunc(r.Peers, func(p etcd.Peer) bool { return p.ID == r.ID }); i >= 0 && m.Name == "" {
 			m.Name = r.Peers[i].Name
 		}
 		return etcdAnswer{m, r}
-	})
+	}
+	answers := observeEach(ctx, admin.Expected(), ask)
+	if here(c) != nil && len(answers) == 1 { // With no file, this host's member says who the others are.
+		var others []etcd.Expected
+		for _, peer := range answers[0].Peers {
+			if peer.ID != answers[0].ID && len(peer.ClientURLs) > 0 {
+				others = append(others, etcd.Expected{Host: strings.ToLower(strings.TrimPrefix(peer.Name, "etcd-")), Endpoint: peer.ClientURLs[0]})
+			}
+		}
+		answers = append(answers, observeEach(ctx, others, ask)...)
+	}
 	return withStrangers(answers, c.State.Decisions.EtcdType == catalog.EtcdExternal)
 }
 
@@ -119,6 +129,12 @@ var (
 
 // observeRegistries needs the registry's CA and credential to have been loaded.
 func observeRegistries(ctx context.Context, c *cluster.Cluster) []Registry {
+	switch h := here(c); {
+	case h != nil && c.State.Registry == "": // Its name is recorded only once Kubernetes is installed.
+		return nil
+	case h != nil && c.Registry.Kind == cluster.Existing:
+		return []Registry{observeRegistryElsewhere(ctx, c, h)}
+	}
 	names := c.State.RegistryHosts
 	if c.Registry.Kind == cluster.Existing {
 		names = cluster.Names(append(c.Nodes(), c.Hosts...))[:1]

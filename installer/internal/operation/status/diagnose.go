@@ -5,13 +5,11 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/host/container"
-	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/remote"
 )
@@ -55,13 +53,14 @@ func sources(c *cluster.Cluster, h *cluster.Host) []source {
 		list = append(list, command("units", append([]string{"systemctl", "cat", "--no-pager", "--"}, units...)...))
 	}
 	for _, namespace := range catalog.SystemNamespaces() { // The logs of the users' own containers may hold anything.
-		list = append(list, source{Pattern: "/var/log/pods/" + namespace + "_*/*/*.log"})
+		list = append(list, podLogs(namespace))
 	}
 	return append(list, command("journal/kernel", append(journal, "--dmesg")...), command("iptables", "iptables-save"))
 }
 
-// Diagnose adds what the connected hosts and the cluster can tell. What fails becomes a gap.
-func Diagnose(ctx context.Context, a *Archive, c *cluster.Cluster) {
+// Diagnose adds what the connected hosts and the cluster can tell, and the applications in some namespaces.
+// What fails becomes a gap. It returns a remark on each namespace that it did not find.
+func Diagnose(ctx context.Context, a *Archive, c *cluster.Cluster, namespaces []string) (remarks []string) {
 	budget := min(hostLimit, hostsLimit/max(1, len(c.Hosts)))
 	var group errgroup.Group
 	group.SetLimit(hostsAtOnce)
@@ -77,24 +76,29 @@ func Diagnose(ctx context.Context, a *Archive, c *cluster.Cluster) {
 		})
 	}
 	_ = group.Wait()
-	if !c.Up() {
+	if c.Up() {
+		diagnoseCluster(ctx, a, c)
+	} else if h := here(c); h != nil && !h.IsControlPlane() {
+		a.Gap("cluster", "only a control plane has the credentials to read it")
+	} else {
 		a.Gap("cluster", "no API server works")
-		return
 	}
-	// Tables and descriptions of nodes, never whole objects: a pod's environment is full of passwords.
-	kubectl := func(name, args string) source {
-		return command(name, append([]string{cluster.BinDir + "/kubectl", "--kubeconfig", kube.AdminConf, "--request-timeout=20s",
-			// A cache that cannot be made is done without, and the host stays as it is.
-			"--cache-dir=/dev/null"}, strings.Fields(args)...)...)
+	budget = min(namespaceLimit, namespacesLimit/max(1, len(namespaces)))
+	for _, namespace := range namespaces {
+		if !c.Up() {
+			remarks = append(remarks, "namespace "+namespace+" could not be looked up: only the logs that these hosts have of it are gathered, if any")
+			for _, h := range c.Hosts {
+				collect(ctx, a, h.Conn, "hosts/"+h.Name, []source{podLogs(namespace)}, budget/len(c.Hosts))
+			}
+		} else if !diagnoseNamespace(ctx, a, c, namespace, budget) {
+			remarks = append(remarks, "there is no namespace "+namespace)
+		}
 	}
-	collect(ctx, a, c.InitNode.Conn, "cluster", []source{
-		kubectl("nodes", "get nodes --output=wide"),
-		kubectl("pods", "get pods --all-namespaces --output=wide"),
-		kubectl("events", "get events --all-namespaces --sort-by=.lastTimestamp"),
-		kubectl("workloads", "get deployments,daemonsets,statefulsets,services --all-namespaces --output=wide"),
-		kubectl("nodes-described", "describe nodes"),
-		kubectl("readyz", "get --raw=/readyz?verbose"),
-	}, hostLimit)
+	return remarks
+}
+
+func podLogs(namespace string) source {
+	return source{Pattern: "/var/log/pods/" + namespace + "_*/*/*.log"}
 }
 
 func collect(ctx context.Context, a *Archive, conn *remote.Conn, dir string, sources []source, budget int) {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/pki"
 	"kkbundle.dev/kkbundle/installer/internal/ui"
 	"kkbundle.dev/kkbundle/internal/remote"
@@ -105,5 +106,20 @@ func TestSizeIsBounded(t *testing.T) {
 	}
 	if delete(entries, "missing.txt"); len(fmt.Sprint(entries)) > budget+500 {
 		t.Errorf("%d bytes for a budget of %d", len(fmt.Sprint(entries)), budget)
+	}
+}
+
+func TestReleasesLeaveTheirContentBehind(t *testing.T) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	fmt.Fprint(w, `{"name": "db", "namespace": "shop", "version": 10, "config": {"a": "LEAK"}, "manifest": "LEAK",
+		"info": {"status": "failed", "description": "Upgrade \"db\" failed: cannot patch LEAK", "notes": "LEAK"},
+		"chart": {"metadata": {"name": "pg", "version": "1.2.3", "appVersion": "16"}, "values": {"a": "LEAK"}}}`)
+	must(t, w.Close())
+	damaged := kube.Metadata{Namespace: "shop", Labels: map[string]string{"name": "db", "version": "9", "status": "superseded"}}
+	table := revisionTable([]revision{decodeRevision(kube.Metadata{}, base64.StdEncoding.AppendEncode(nil, packed.Bytes())), decodeRevision(damaged, nil)})
+	const want = `DESCRIPTION shop db 9 superseded - - - - its Secret cannot be decoded shop db 10 failed pg 1.2.3 16 - Upgrade "db" failed`
+	if !strings.HasSuffix(strings.Join(strings.Fields(string(table)), " "), want) {
+		t.Errorf("got:\n%s", table)
 	}
 }

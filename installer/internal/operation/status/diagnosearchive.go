@@ -25,6 +25,10 @@ const (
 	// Hosts share hostsLimit, up to hostLimit each.
 	hostLimit  = 16 << 20
 	hostsLimit = 128 << 20
+	// The namespaces that were asked for share theirs likewise.
+	namespaceLimit  = 32 << 20
+	namespacesLimit = 128 << 20
+	logLines        = 10000
 )
 
 // Archive writes a tar.gz of redacted text. It is safe for concurrent use.

@@ -22,7 +22,12 @@ type Node struct {
 	Runtime string `json:"runtime,omitempty"`
 }
 
-func observeNodes(ctx context.Context, c *cluster.Cluster) []Node {
+// observeNodes reports whether it has seen the whole list of nodes.
+func observeNodes(ctx context.Context, c *cluster.Cluster) (_ []Node, whole bool) {
+	own := here(c)
+	if own != nil && !own.IsControlPlane() {
+		return observeNodesAsWorker(ctx, c, own)
+	}
 	var names []string
 	for _, h := range c.Spec.Hosts {
 		if h.IsNode() {
@@ -47,13 +52,15 @@ func observeNodes(ctx context.Context, c *cluster.Cluster) []Node {
 		row := judgeNode(known[i], c.State.Decisions.Network != catalog.NetworkNone)
 		if h := c.Host(name); h != nil && row.Result != Error {
 			row.examine(ctx, c, h)
+		} else if own != nil { // The report says what was not checked on the others.
+			return row
 		} else if !slices.Contains(names[:listed], name) {
 			row.worsen(Warning, "it is not in the Cluster file")
 		} else if row.Result != Error {
 			row.worsen(Warning, "its host cannot be reached, so its pods and DNS were not checked")
 		}
 		return row
-	})
+	}), err == nil
 }
 
 func knownNodes(ctx context.Context, c *cluster.Cluster) ([]kube.Node, error) {

@@ -52,6 +52,11 @@ type Report struct {
 	Addons            []Addon       `json:"addons"`
 	Backups           []Backup      `json:"backups"`
 	Certificates      []Certificate `json:"certificates"`
+	// Unchecked is what could not be seen from one host, with no Cluster file.
+	Unchecked []string `json:"unchecked,omitempty"`
+
+	// hasAllNodes means that Nodes leaves none out.
+	hasAllNodes bool
 }
 
 // Observe looks at everything at once. unreached says, by node name, why each host that is not connected is not.
@@ -62,20 +67,24 @@ func Observe(ctx context.Context, c *cluster.Cluster, unreached map[string]strin
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { r.Hosts = observeHosts(ctx, c, unreached) })
-	wg.Go(func() { r.Certificates = append(r.Certificates, Certificates(ctx, c)...) })
+	wg.Go(func() { r.Certificates = append(r.Certificates, certificates(ctx, c)...) })
 	if c.State.Settled || c.State.InitNode != "" {
 		wg.Go(func() { r.Registries = append(r.Registries, observeRegistries(ctx, c)...) })
 	}
 	if c.State.Settled {
 		r.KubernetesVersion = c.State.Decisions.KubernetesVersion
 		r.Etcd.Type = c.State.Decisions.EtcdType
-		wg.Go(func() { r.Nodes = observeNodes(ctx, c) })
+		wg.Go(func() { r.Nodes, r.hasAllNodes = observeNodes(ctx, c) })
 		wg.Go(func() { r.Addons = append(r.Addons, observeAddons(ctx, c)...) })
 		wg.Go(func() { r.Backups = append(r.Backups, observeBackups(ctx, c)...) })
 		wg.Go(func() { r.Etcd.Members = append(r.Etcd.Members, observeMembers(ctx, c)...) })
 	}
 	wg.Wait()
 	r.Healthy = r.Count(Error) == 0
+	if h := here(c); h != nil {
+		r.Healthy = r.Healthy && r.hasAllNodes
+		r.Unchecked = r.unchecked(c, h)
+	}
 	return r
 }
 

@@ -47,9 +47,20 @@ func (r *Report) Write(w io.Writer, s ui.Screen) {
 		if warnings := r.Count(Warning); warnings > 0 {
 			verdict += ", with " + progress.Count(warnings, "warning")
 		}
+		if len(r.Unchecked) > 0 {
+			verdict += ", as far as this host can see"
+		}
 		lines = append(lines, verdict)
 	}
-	ui.Print(w, lines)
+	ui.Print(w, append(lines, uncheckedLines(s, r.Unchecked)...))
+}
+
+func uncheckedLines(s ui.Screen, unchecked []string) (lines []string) {
+	const prefix = "not checked without -f: "
+	for _, what := range unchecked {
+		lines = append(lines, s.Wrap(prefix, len(prefix), what)...)
+	}
+	return lines
 }
 
 func tableRow(h Health, cells ...string) ui.Row {
