@@ -22,7 +22,8 @@ func TestSettings(t *testing.T) {
 		s.startNameServer(t, controlPlane, "10.77.0.203 upstream.test")
 		s.startNameServer(t, worker, "10.77.0.204 www.zone.test")
 	})
-	s.build(t, upstream.Manifest{})
+	check(t, worker.WriteFile(placedLicence, "the site's", 0o644))
+	s.buildWithFiles(t, "full.tar.gz", "v1\n")
 	s.cluster.Domain = "lab.internal"
 
 	s.mustInstall(t)
@@ -75,6 +76,7 @@ func TestSettings(t *testing.T) {
 	})
 	t.Run("etcd backups", func(t *testing.T) { wantBackups(t, s) })
 	t.Run("certificate renewal", func(t *testing.T) { wantRenewal(t, s) })
+	t.Run("files, up to the cluster's deletion", func(t *testing.T) { wantFiles(t, s) })
 }
 
 func wantArguments(t *testing.T, s *scenario) {

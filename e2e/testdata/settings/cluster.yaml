@@ -14,7 +14,13 @@ spec:
     timezone: Asia/Shanghai
     ntpServers: [node1, 10.77.0.1]
     debs: [tree]
+    files:
+      - {name: model.bin, path: /opt/app/models/, role: worker}
+      - {name: licence, path: /etc/app licence, mode: 0600}
     preInstall:
+      - name: licensed
+        materials: [licence]
+        bash: cat "/etc/app licence" licence >>/root/licences
       - name: before
         materials: [material.txt]
         bash: |
