@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"kkbundle.dev/kkbundle/e2e/lab"
+	"kkbundle.dev/kkbundle/e2e/lab/upstream"
 )
 
 // debianRepositories returns the Debian archives that this machine's apt uses, as a Manifest's repositories.
@@ -22,6 +24,20 @@ func debianRepositories(t *testing.T) string {
 		t.Skip("this machine's apt does not use Debian 12's archive")
 	}
 	return "[" + strings.ReplaceAll(string(out), "\n", " ") + "]"
+}
+
+// writeDeb builds NAME.deb in the operator's directory. It depends on upstream.ExtraPackage, and its command NAME prints its version.
+func writeDeb(t *testing.T, name, version string) {
+	t.Helper()
+	stage := t.TempDir()
+	for path, content := range map[string]string{
+		"DEBIAN/control":  fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: lab\nDescription: test\nDepends: %s\n", name, version, upstream.ExtraPackage),
+		"usr/bin/" + name: "#!/bin/sh\necho " + version + "\n",
+	} {
+		check(t, os.MkdirAll(filepath.Join(stage, filepath.Dir(path)), 0o755))
+		check(t, os.WriteFile(filepath.Join(stage, path), []byte(content), 0o755))
+	}
+	here(t, lab.Dir, nil, "dpkg-deb", "--root-owner-group", "--build", stage, name+".deb")
 }
 
 // Bare hosts, offline, install from a repository that build made of the real Debian archive.
@@ -93,6 +109,34 @@ spec:
 		initOS("", first, "-y").Wait().Want(t, 0, "interrupted")
 		one.Run("conntrack", "--version").Must(t)
 		equal(t, "dpkg's audit", one.Run("dpkg", "--audit").Must(t), "")
+	})
+
+	t.Run("the user's own package follows the bundle", func(t *testing.T) {
+		check(t, l.WriteManifest("own.yaml", upstream.Manifest{LocalPackages: []string{"agent.deb"}}))
+		write(t, "cluster.yaml", lab.ClusterFile(one)+"  system: {debs: [agent]}\n")
+		build := func(version string, flags ...string) lab.Result {
+			writeDeb(t, "agent", version)
+			return l.Build(append([]string{"-m", "own.yaml", "-f", "cluster.yaml", "--lock", "own.lock"}, flags...)...)
+		}
+		run := func(bundle string) lab.Result {
+			return l.Kkbundle("init", "os", "-a", bundle, "-f", "cluster.yaml", "-y")
+		}
+		build("1", "-o", "v1.tar.gz").Must(t)
+		l.Kkbundle("verify", "-a", "v1.tar.gz", "-f", "cluster.yaml").Must(t)
+		run("v1.tar.gz").Want(t, 0, "agent", upstream.ExtraPackage)
+		equal(t, "the version", one.Run("agent").Must(t), "1")
+
+		build("2", "-o", "v2.tar.gz", "--base", "v1.tar.gz").Must(t)
+		delta, err := os.Stat(lab.Path("v2.tar.gz"))
+		if check(t, err); delta.Size() > 1<<20 {
+			t.Errorf("the delta has %d bytes", delta.Size())
+		}
+		run("v2.tar.gz").Want(t, 0, "upgrade agent 1 to 2")
+		equal(t, "the version", one.Run("agent").Must(t), "2")
+		unchanged(t, first, func() {
+			run("v2.tar.gz").Want(t, 0, nothingToDo)
+			run("v1.tar.gz").Want(t, 4, "does not downgrade")
+		})
 	})
 
 	t.Run("an ISO matches by case, major version and ID_LIKE", func(t *testing.T) {

@@ -135,4 +135,15 @@ func TestRPM(t *testing.T) {
 	t.Run("a rerun has nothing to do", func(t *testing.T) {
 		leavesHost(t, func() { initOS("site-agent", "-y").Want(t, 0, nothingToDo) })
 	})
+	t.Run("the user's own unsigned package follows the bundle, and no other does", func(t *testing.T) {
+		for _, version := range []string{"1", "2"} {
+			dir := rpmRepository(t, rpm{name: "own-agent", version: version, tags: "Requires: libsteady, (unasked or absent)"})
+			write(t, "manifest.yaml", `{kind: Manifest, spec: {operatingSystems: [{id: rocky, version: "9.4",
+  localPackages: ["`+dir+`/x86_64/own-agent-`+version+`-1.el9.x86_64.rpm"], repositories: [{url: "`+server.URL+`", trusted: true}]}]}}`)
+			here(t, lab.Dir, nil, binary, "build", "-m", "manifest.yaml", "--no-cache")
+			initOS("own-agent, libsteady", "-y").Must(t)
+			h.Sh("own-agent; unasked; libsteady").Want(t, 0, "own-agent "+version, "unasked 1", "libsteady 1")
+		}
+		leavesHost(t, func() { initOS("own-agent", "-y").Want(t, 0, nothingToDo) })
+	})
 }

@@ -34,6 +34,14 @@ func (f Family) format() catalog.Format {
 	return deb.Format{}
 }
 
+// versioned returns a package's name and version as its package manager takes them.
+func (f Family) versioned(p *catalog.Package) string {
+	if f == RPM {
+		return p.Name + "-" + p.Version
+	}
+	return p.Name + "=" + p.Version
+}
+
 // findIndex recognises KubeKey's two layouts, which are also ours: Packages, or repodata, at the root.
 func findIndex(open opener) (index, error) {
 	for _, name := range deb.IndexNames {

@@ -23,6 +23,8 @@ type Repository struct {
 	Index    []IndexFile `json:"index"`
 	// Signers are the keys that packages must be signed with, where their index was not.
 	Signers []Signer `json:"signers,omitempty"`
+	// Local identifies the relations of the local packages that it was resolved for, but not their content.
+	Local string `json:"local,omitempty"`
 	// Notes are warnings for the user.
 	Notes []string `json:"notes,omitempty"`
 

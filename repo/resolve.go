@@ -1,8 +1,8 @@
 // Package repo carries operating system packages across the gap.
 //
 // On the connected side, [Resolve] and [Repository.WriteISO] make a package repository from a distribution's
-// archives. On the far side, [Match] chooses a host's ISO and [OpenISO] reads it in user space. On the host,
-// a [System] finds what is missing, simulates the transaction and installs, with apt, dnf or yum.
+// archives, for the user's [LocalPackages] too. On the far side, [Match] chooses a host's ISO and [OpenBundled] reads it
+// in user space. On the host, a [System] finds what is missing, simulates the transaction and installs, with apt, dnf or yum.
 package repo
 
 import (
@@ -30,6 +30,8 @@ type ResolveOptions struct {
 	TempDir string
 	// Extra are packages to carry besides the entry's, such as those that a Cluster lists.
 	Extra []string
+	// Local are the entry's localPackages. The Repository has what they depend on, and no package of their names.
+	Local LocalPackages
 }
 
 // KnowsArchives reports whether Resolve can find a system's packages without being given its repositories.
@@ -38,8 +40,10 @@ func KnowsArchives(os manifest.OperatingSystem) bool {
 	return known
 }
 
-// RequestID identifies what Resolve is asked. A recorded Repository is good for as long as its Request equals this.
+// RequestID identifies what Resolve is asked. A recorded Repository is good for as long as its Request equals this,
+// and [LocalPackages.Fit] it.
 func RequestID(m *manifest.Manifest, os manifest.OperatingSystem, extra []string) string {
+	os.LocalPackages = nil
 	os.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(defaultPackages(FamilyOf(os)), os.Packages, extra))))
 	os.Repositories = slices.Clone(os.Repositories)
 	for i, r := range os.Repositories {
@@ -71,7 +75,8 @@ func Resolve(ctx context.Context, m *manifest.Manifest, os manifest.OperatingSys
 	}
 	result.Request = RequestID(m, os, options.Extra)
 	result.Authorize(os)
-	return result, nil
+	result.Local, err = options.Local.relationsID(result, slices.Concat(os.Packages, options.Extra))
+	return result, err
 }
 
 type resolver struct {
@@ -132,7 +137,7 @@ func (r *resolver) resolve(ctx context.Context, m *manifest.Manifest, os manifes
 	if err != nil {
 		return nil, err
 	}
-	return r.assemble(reader, packages)
+	return r.assemble(reader, slices.DeleteFunc(packages, func(p *catalog.Package) bool { return r.Local.named(p.Name) != nil }))
 }
 
 func (r *resolver) load(ctx context.Context, reader archiveReader) error {
@@ -168,14 +173,22 @@ func (r *resolver) closure(ctx context.Context, reader archiveReader, listed []s
 			return nil, err
 		}
 	}
-	defaults := slices.DeleteFunc(Required(r.family, Features{IPVS: true, Chrony: true}), func(r Requirement) bool { return slices.Contains(listed, r.Name) })
-	names := slices.Clone(listed)
+	names := slices.Concat(r.Local.names(), listed)
+	defaults := slices.DeleteFunc(Required(r.family, Features{IPVS: true, Chrony: true}), func(r Requirement) bool { return slices.Contains(names, r.Name) })
 	for _, requirement := range defaults {
 		names = append(names, requirement.Name)
 	}
-	packages, unmet, err := catalog.Closure(ctx, r.family.format(), reader.lookup, names)
+	lookup := r.Local.before(reader.lookup)
+	packages, unmet, err := catalog.Closure(ctx, r.family.format(), lookup, names)
 	if err != nil {
 		return nil, err
+	}
+	replaced, err := r.Local.replacing(reader.lookup)
+	if err != nil {
+		return nil, err
+	}
+	for _, local := range replaced {
+		r.note("%s is taken from localPackages, in place of the repositories' package of that name", local.Name)
 	}
 	// The user's own repositories may be meant only to add to what the hosts have.
 	var leftOut []Requirement
@@ -189,21 +202,34 @@ func (r *resolver) closure(ctx context.Context, reader archiveReader, listed []s
 	if len(leftOut) > 0 {
 		r.note("the repositories cannot supply %s; hosts that need them must have them already", requirementNames(leftOut))
 	}
-	var reasons []string
-	for _, name := range slices.Sorted(maps.Keys(unmet)) {
-		reasons = append(reasons, fmt.Sprintf("\n  %s: %v", name, unmet[name]))
-	}
-	if len(reasons) > 0 {
-		return nil, fault.Unmet.Errorf("some cannot be had; check their names, or add a repository:%s", strings.Join(reasons, ""))
+	if len(unmet) > 0 {
+		return nil, r.unmetError(unmet, replaced)
 	}
 	if len(packages) == 0 {
 		return nil, fault.Unmet.Errorf("the repositories have none of %s for this architecture", strings.Join(names, ", "))
 	}
-	base, _, err := catalog.Closure(ctx, r.family.format(), reader.lookup, onEveryHost)
+	base, _, err := catalog.Closure(ctx, r.family.format(), lookup, onEveryHost)
 	if err != nil {
 		return nil, err
 	}
-	return catalog.Companions(ctx, r.family.format(), reader.lookup, packages, base)
+	return catalog.Companions(ctx, r.family.format(), lookup, packages, base)
+}
+
+func (r *resolver) unmetError(unmet map[string]error, replaced []*localPackage) error {
+	fix := "check their names, or add a repository"
+	var reasons strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(unmet)) {
+		subject := name
+		if local := r.Local.named(name); local != nil {
+			subject = local.given
+			fix = "add what they need to localPackages, or a repository that has it"
+		}
+		fmt.Fprintf(&reasons, "\n  %s: %v", subject, unmet[name])
+	}
+	for _, local := range replaced {
+		fmt.Fprintf(&reasons, "\n  (%s is used in place of the repositories' %s)", local.given, local.Name)
+	}
+	return fault.Unmet.Errorf("some cannot be had; %s:%s", fix, &reasons)
 }
 
 // onEveryHost are packages that an install never adds, since a host that it can work on has them or does without.

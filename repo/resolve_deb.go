@@ -31,7 +31,11 @@ func (debReader) fileName(p *catalog.Package) string {
 }
 
 func (debReader) index(packages []*catalog.Package) (map[string][]byte, error) {
-	return map[string][]byte{"Packages.gz": catalog.Gzip(deb.Index(packages))}, nil
+	return debIndex(packages), nil
+}
+
+func debIndex(packages []*catalog.Package) map[string][]byte {
+	return map[string][]byte{"Packages.gz": catalog.Gzip(deb.Index(packages))}
 }
 
 func (s *source) flat() bool { return strings.HasSuffix(s.Suite, "/") }

@@ -270,6 +270,8 @@ func TestUnsignedRPMIndexNeedsSignedPackages(t *testing.T) {
 	sign := []string{"rpmsign", "--addsign", "--define", "_gpg_path " + home, "--define", "_gpg_name test@example.com", "--define", "__gpg /usr/bin/gpg"}
 	repotest.Run(t, dir, append(sign, "modern-1-1.noarch.rpm", "altered-1-1.noarch.rpm")...)
 	repotest.Run(t, dir, append(sign, "--rpmv3", "legacy-1-1.noarch.rpm")...)
+	_, err := readLocal(t, manifest.OperatingSystem{ID: "rocky", Version: "9", Arch: "amd64", LocalPackages: packageFiles(dir)})
+	repotest.Must(t, err) // As local packages, the signed and the unsigned are alike.
 	altered := filepath.Join(dir, "altered-1-1.noarch.rpm")
 	repotest.Write(t, altered, read(t, altered)+"more")
 	repotest.Run(t, dir, "createrepo_c", "--quiet", ".")

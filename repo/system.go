@@ -136,6 +136,7 @@ func (s System) manager(ctx context.Context) (manager, Facts, error) {
 }
 
 // Missing returns the requirements that the system does not meet. It only reads. A package that is half installed is missing.
+// The error is fault.Unmet if only a downgrade would give it a required Version.
 func (s System) Missing(ctx context.Context, requirements []Requirement) ([]Requirement, error) {
 	m, facts, err := s.manager(ctx)
 	if err != nil {
@@ -148,10 +149,19 @@ func (s System) Missing(ctx context.Context, requirements []Requirement) ([]Requ
 			return nil, err
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(requirements), func(r Requirement) bool {
-		present := slices.ContainsFunc(r.Commands, s.hasCommand) || catalog.Find(facts.Family.format(), whole, r.Name) != nil
+	format := facts.Family.format()
+	missing := slices.DeleteFunc(slices.Clone(requirements), func(r Requirement) bool {
+		present := slices.ContainsFunc(r.Commands, s.hasCommand) || r.metBy(format, whole)
 		return present && !slices.Contains(unfinished, r.Name)
-	}), nil
+	})
+	for _, r := range missing {
+		if newer := r.find(format, whole, catalog.Greater); r.Version != "" && newer != nil {
+			return nil, fault.Unmet.Errorf("the host has %s, and the bundle's local package is the older %s; kkbundle does not downgrade: "+
+				"use a newer bundle, remove the package on the host, or keep the host's by writing %q in system.%ss",
+				newer, r.Version, facts.Family.versioned(newer), facts.Family)
+		}
+	}
+	return missing, nil
 }
 
 // Simulate returns what Install would do about the requirements that are missing, given the [ISO.Payload] of an empty transaction.

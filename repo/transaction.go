@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"kkbundle.dev/kkbundle/repo/internal/catalog"
 )
 
 // Requirement is a package that a host should have.
@@ -14,6 +16,31 @@ type Requirement struct {
 	Commands []string `json:"commands,omitempty"`
 	// Optional packages are installed if the ISO has them; a cluster works without.
 	Optional bool `json:"optional,omitempty"`
+	// Version, if set, is the one that the host must have of the package that is called Name.
+	Version string `json:"version,omitempty"`
+	// IfOlder limits the requirement to a host that has an older version of the package.
+	IfOlder bool `json:"ifOlder,omitempty"`
+}
+
+// metBy reports whether a host's packages meet the requirement.
+func (r Requirement) metBy(format catalog.Format, installed []*catalog.Package) bool {
+	switch {
+	case r.Version == "":
+		return catalog.Find(format, installed, r.Name) != nil
+	case r.IfOlder:
+		return r.find(format, installed, catalog.Less) == nil || r.find(format, installed, catalog.Equal|catalog.Greater) != nil
+	}
+	return r.find(format, installed, catalog.Equal) != nil
+}
+
+// find returns the package of the requirement's name whose version compares in this way to the requirement's, or nil.
+func (r Requirement) find(format catalog.Format, packages []*catalog.Package, op catalog.Op) *catalog.Package {
+	for _, p := range packages {
+		if p.Name == r.Name && op.Allows(format.Compare(p.Version, r.Version)) {
+			return p
+		}
+	}
+	return nil
 }
 
 // Features are the choices of a cluster that call for packages.

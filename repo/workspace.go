@@ -135,6 +135,9 @@ func (w *workspace) verify(path string) error {
 // argument returns what to ask the package manager for, or "" if the repository lacks the requirement.
 // A virtual name is replaced, since apt refuses to choose between providers.
 func (w *workspace) argument(requirement Requirement) string {
+	if requirement.Version != "" {
+		return w.exactly(requirement.find(w.family.format(), w.packages, catalog.Equal))
+	}
 	p := catalog.Find(w.family.format(), w.packages, requirement.Name)
 	switch {
 	case p == nil:
@@ -143,6 +146,17 @@ func (w *workspace) argument(requirement Requirement) string {
 		return p.Name
 	}
 	return requirement.Name // It has a version.
+}
+
+// exactly names one version of a package, or nothing for nil. Given a bare name, dnf is content with what is installed.
+func (w *workspace) exactly(p *catalog.Package) string {
+	switch {
+	case p == nil:
+		return ""
+	case w.family == RPM: // yum takes an epoch in this place only with the architecture.
+		return w.family.versioned(p) + "." + p.Arch
+	}
+	return w.family.versioned(p)
 }
 
 func (w *workspace) arguments(requirements []Requirement) []string {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
@@ -30,19 +31,58 @@ func (b *builder) resolveRepositories(ctx context.Context) {
 			continue
 		}
 		file := repositoryFile(system)
-		if it, err := b.resolveRepository(ctx, system, file); err != nil {
+		local, errs := b.readLocalPackages(ctx, system)
+		for _, err := range errs {
+			b.fail(label(file), &problem{kind: "local package", detail: err.Error(), fix: "correct the file, or that entry's localPackages"})
+		}
+		if len(errs) > 0 {
+			continue
+		}
+		if err := b.resolveRepository(ctx, system, file, local); err != nil {
 			fix := "check the entry's packages and repositories, or use a --mirror"
 			if fault.KindOf(err) == fault.Invalid {
 				fix = "correct that entry of operatingSystems"
 			}
 			b.fail(label(file), &problem{kind: "OS packages", detail: err.Error(), fix: fix})
-		} else {
-			b.add(it)
 		}
 	}
 }
 
-func (b *builder) resolveRepository(ctx context.Context, system manifest.OperatingSystem, file artifact.File) (*item, error) {
+func (b *builder) readLocalPackages(ctx context.Context, system manifest.OperatingSystem) (repo.LocalPackages, []error) {
+	for _, path := range system.LocalPackages {
+		if err := b.checkNotReplaced(b.Manifest.Resolve(path)); err != nil {
+			return repo.LocalPackages{}, []error{err}
+		}
+	}
+	return repo.ReadLocalPackages(ctx, b.Manifest, system)
+}
+
+func (b *builder) addLocalPackages(local repo.LocalPackages, repository *repo.Repository, iso artifact.File) error {
+	files, err := local.Files(repository, iso)
+	for _, f := range files {
+		source := memorySource(f.Path, f.Data)
+		if f.LocalPath != "" {
+			source = localSource(f.LocalPath)
+			source.SHA256 = f.SHA256
+			source.Size = f.Size
+			b.warnOfSameVersion(f.File)
+		}
+		b.add(newItem(f.File, source, ""))
+	}
+	return err
+}
+
+// warnOfSameVersion tells of a change that would cross the gap and then reach no host that has the base's package.
+func (b *builder) warnOfSameVersion(local artifact.File) {
+	if b.Writer.Base == nil {
+		return
+	}
+	if old, ok := b.Writer.Base.Index().File(local.Path); ok && old.Version == local.Version && old.SHA256 != local.SHA256 {
+		b.note(artifact.NoteWarning, "", "the package %s differs from the base's, but is still %s; hosts that have that version keep it, so give it a new one", local.Name, local.Version)
+	}
+}
+
+func (b *builder) resolveRepository(ctx context.Context, system manifest.OperatingSystem, file artifact.File, local repo.LocalPackages) error {
 	var extra []string
 	if b.Cluster != nil {
 		if extra = b.Cluster.Spec.System.Debs; repo.FamilyOf(system) == repo.RPM {
@@ -51,20 +91,24 @@ func (b *builder) resolveRepository(ctx context.Context, system manifest.Operati
 	}
 	media, err := repo.OpenMedia(b.Manifest, system)
 	if err != nil {
-		return nil, fault.Invalid.Wrap(err)
+		return fault.Invalid.Wrap(err)
 	}
 	b.later(func() { _ = media.Close() })
 	download := media.Before(b.download)
 	pin, locked := lookup(b.lock, &b.lock.Repositories, repositoryPin{file.Path, repo.Repository{Request: repo.RequestID(b.Manifest, system, extra)}})
+	if locked && !local.Fit(&pin.Repository, slices.Concat(system.Packages, extra)) {
+		b.Progress.Printf("note: the local packages have other dependencies than when %s was written, so the %s are resolved anew", b.Lock, label(file))
+		locked = false
+	}
 	if !locked {
 		b.Progress.Printf("reading the indexes of %s", label(file))
 		scratch, err := b.scratch()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		resolved, err := repo.Resolve(ctx, b.Manifest, system, repo.ResolveOptions{Downloader: download, TempDir: scratch, Extra: extra})
+		resolved, err := repo.Resolve(ctx, b.Manifest, system, repo.ResolveOptions{Downloader: download, TempDir: scratch, Extra: extra, Local: local})
 		if err != nil {
-			return nil, err
+			return err
 		}
 		pin = repositoryPin{file.Path, *resolved}
 		replace(b.lock, &b.lock.Repositories, pin)
@@ -73,12 +117,15 @@ func (b *builder) resolveRepository(ctx context.Context, system manifest.Operati
 	repository.Authorize(system)
 	size, err := repository.ISOSize()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, text := range repository.Notes {
 		b.note(artifact.NoteWarning, "", "%s", text)
 	}
-	file.Packages = repository.List()
+	file.Packages = slices.Concat(repository.List(), local.List())
+	if err := b.addLocalPackages(local, repository, file); err != nil {
+		return err
+	}
 	it := newItem(file, fetch.Source{Name: label(file), Size: size, Open: func(ctx context.Context, _ int64) (*fetch.Body, error) {
 		return &fetch.Body{ReadCloser: streamISO(ctx, repository, download, locked)}, nil
 	}}, "")
@@ -87,7 +134,8 @@ func (b *builder) resolveRepository(ctx context.Context, system manifest.Operati
 			it.parts = append(it.parts, newItem(artifact.File{}, b.pinnedSource(repository.DownloadURL(p), p.SHA256(), p.Size), ""))
 		}
 	}
-	return it, nil
+	b.add(it)
+	return nil
 }
 
 // streamISO writes the ISO as it is read. Closing the result stops that, and waits for it.

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
 	"kkbundle.dev/kkbundle/internal/testutil/bundletest"
+	"kkbundle.dev/kkbundle/internal/testutil/testenv"
 	"kkbundle.dev/kkbundle/repo"
 )
 
@@ -66,6 +68,44 @@ func TestRepositoryIsMadeAndPinned(t *testing.T) {
 	s.fail("package tool 1.0", "--update-lock")
 	s.UpdateLock = true
 	contains(t, fmt.Sprint(s.build().Index().FilesOf(artifact.Repository)[0].Packages), "deb tool 2.0")
+}
+
+func (s *site) writeDeb(version, depends string) {
+	s.write("stage/DEBIAN/control", "Package: app\nArchitecture: all\nMaintainer: m\nDescription: d\nVersion: "+version+"\nDepends: "+depends+"\n")
+	if out, err := exec.CommandContext(s.t.Context(), testenv.Binary(s.t, "dpkg-deb"), "--nocheck", "--build", s.path("stage"), s.path("app.deb")).CombinedOutput(); err != nil {
+		s.t.Fatalf("%v: %s", err, out)
+	}
+}
+
+func TestALocalPackageIsNotPinnedButWhatItNeedsIs(t *testing.T) {
+	s := newSite(t, withPackages+"\n  localPackages: [app.deb]")
+	s.publishAdditions()
+	s.publishPackages("1.0")
+	s.Lock = s.path("lock.json")
+	s.writeDeb("1", "extra")
+	first := s.build().Index().FilesOf(artifact.Repository)[0]
+	contains(t, fmt.Sprint(first.Packages), "deb app 1", "deb extra 1.0")
+	lock := must(os.ReadFile(s.Lock))(t)
+	if want := fetch.Sum(must(os.ReadFile(s.Output))(t)); s.buildSum() != want || bytes.Contains(lock, []byte("app.deb")) {
+		t.Error("the second build differs, or the lock names the file")
+	}
+
+	s.publishPackages("2.0")
+	s.writeDeb("2", "extra")
+	bundle := s.build()
+	second := bundle.Index().FilesOf(artifact.Repository)[0]
+	contains(t, fmt.Sprint(second.Packages), "deb app 2", "deb extra 1.0")
+	if second.SHA256 != first.SHA256 || !bytes.Equal(must(os.ReadFile(s.Lock))(t), lock) {
+		t.Error("a new version changed the ISO, which a delta would carry whole, or the lock")
+	}
+	if !bytes.Equal(entry(t, bundle, "repository/amd64/debian/12/local/app.deb"), must(os.ReadFile(s.path("app.deb")))(t)) {
+		t.Error("the bundle does not have the new file")
+	}
+
+	s.writeDeb("3", "unwanted")
+	contains(t, fmt.Sprint(s.build().Index().FilesOf(artifact.Repository)[0].Packages), "deb app 3", "deb unwanted 2.0")
+	s.write("app.deb", "!<arch>\n")
+	s.fail("local package", "app.deb: it is cut short")
 }
 
 func TestMissingPackageJoinsTheTable(t *testing.T) {

@@ -176,10 +176,36 @@ func (c *Cache) download(ctx context.Context, root, dir string, names []string) 
 const (
 	ISOURL         = "https://example.com/debian-12-debs-amd64.iso"
 	debian13ISOURL = "https://example.com/debian-13-debs-amd64.iso"
+	// archiveURL is a flat repository. Unlike the ISO it has what hosts have too, down to the C library.
+	archiveURL = "https://example.com/debian-12"
 )
 
 // ExtraPackage is in the ISO, but nothing needs it.
 const ExtraPackage = "tree"
+
+var offeredPackages = []string{"iptables", "nftables", "conntrack", "socat", "ipset", "ebtables", "chrony", "ipvsadm", "ethtool", ExtraPackage}
+
+func (c *Cache) archive(ctx context.Context) error {
+	return c.once(ctx, "archive", func(ctx context.Context) error {
+		dir := c.File(archiveURL)
+		if err := c.download(ctx, "rootfs", dir, append([]string{"-o", "Dir::State::status=" + os.DevNull, "iproute2"}, offeredPackages...)); err != nil {
+			return err
+		}
+		return writeIndex(ctx, dir)
+	}, c.debian)
+}
+
+// writeIndex makes a flat repository of a directory of packages.
+func writeIndex(ctx context.Context, dir string) error {
+	index, err := output(ctx, dir, "dpkg-scanpackages", ".")
+	if err != nil {
+		return err
+	}
+	if err := writeFile(filepath.Join(dir, "Packages"), index, 0o644); err != nil {
+		return fmt.Errorf("writing the package index: %w", err)
+	}
+	return run(ctx, dir, []string{"gzip", "-nf", "Packages"})
+}
 
 func (c *Cache) iso(ctx context.Context) error {
 	return c.once(ctx, "iso", func(ctx context.Context) error { return c.writeISO(ctx, "rootfs", ISOURL) }, c.debian)
@@ -188,20 +214,14 @@ func (c *Cache) iso(ctx context.Context) error {
 // writeISO publishes the packages that the system in root lacks.
 func (c *Cache) writeISO(ctx context.Context, root, url string) error {
 	dir := c.Path(root + "-iso")
-	packages := []string{"iptables", "nftables", "conntrack", "socat", "ipset", "ebtables", "chrony", "ipvsadm", "ethtool", ExtraPackage}
-	if err := c.download(ctx, root, dir, packages); err != nil {
+	if err := c.download(ctx, root, dir, offeredPackages); err != nil {
 		return err
 	}
-	index, err := output(ctx, dir, "dpkg-scanpackages", ".")
-	if err != nil {
+	if err := writeIndex(ctx, dir); err != nil {
 		return err
-	}
-	if err := writeFile(filepath.Join(dir, "Packages"), index, 0o644); err != nil {
-		return fmt.Errorf("writing the package index: %w", err)
 	}
 	iso := c.File(url)
 	return run(ctx, dir,
-		[]string{"gzip", "-nf", "Packages"},
 		[]string{"mkdir", "-p", filepath.Dir(iso)},
 		[]string{"xorriso", "-as", "mkisofs", "-quiet", "-r", "-o", iso, "."})
 }

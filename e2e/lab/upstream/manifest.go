@@ -30,6 +30,9 @@ type Manifest struct {
 	// Components are further entries of spec.components, with their versions: {"calico": "v3.31.7"}.
 	Components map[string]string
 	Debian13   bool // adds the packages of that Guest
+	// LocalPackages are .deb files for Debian 12, relative to the Manifest. They may depend on ExtraPackage.
+	// Name them among the files of Lab.Bundle too, so that it notices when they change.
+	LocalPackages []string
 }
 
 func (m Manifest) withDefaults() Manifest {
@@ -50,6 +53,10 @@ func (m Manifest) YAML() string {
 		fmt.Fprintf(&components, "    %s: {version: %s}\n", name, m.Components[name])
 	}
 	systems := system("12", ISOURL)
+	if len(m.LocalPackages) > 0 {
+		systems = fmt.Sprintf("    - {id: debian, version: \"12\", localPackages: [%s], repositories: [{url: %q, suite: ./, trusted: true}]}\n",
+			strings.Join(m.LocalPackages, ", "), archiveURL)
+	}
 	if m.Debian13 {
 		systems += system("13", debian13ISOURL)
 	}
@@ -122,6 +129,11 @@ func (c *Cache) Prepare(ctx context.Context, m Manifest) error {
 	}
 	if m.Debian13 {
 		if err := c.debian13ISO(ctx); err != nil {
+			return err
+		}
+	}
+	if len(m.LocalPackages) > 0 {
+		if err := c.archive(ctx); err != nil {
 			return err
 		}
 	}

@@ -44,6 +44,23 @@ func (p *Package) Offers(name string) bool {
 	return p.Name == name || slices.ContainsFunc(p.Provides, func(c Capability) bool { return c.Name == name })
 }
 
+// File is what a package's own file says of it. Its Path is for the caller to set.
+type File struct {
+	*Package
+	// FileList is an RPM's element of filelists.xml.
+	FileList []byte
+	// Zstd says that a .deb has a member which is compressed that way.
+	Zstd bool
+}
+
+// Counter counts the bytes that are written to it.
+type Counter int64
+
+func (c *Counter) Write(p []byte) (int, error) {
+	*c += Counter(len(p))
+	return len(p), nil
+}
+
 // CleanPath returns a path from an index without any "./", or an error if it leaves the repository.
 func CleanPath(name string) (string, error) {
 	clean := path.Clean(name)
@@ -136,6 +153,9 @@ type Format interface {
 
 // LastResort is the Rank of a package that is taken only if no other will do, even one of another name.
 const LastResort = 100
+
+// FirstChoice is the Rank of a package that is taken before any other that merely provides the same.
+const FirstChoice = -100
 
 // Find returns the package that a user means by name, preferring one that is so called to one that provides it, or nil.
 func Find(format Format, packages []*Package, name string) *Package {

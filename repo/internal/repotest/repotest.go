@@ -105,7 +105,7 @@ func RPMDir(t testing.TB, rpms []RPM, options ...string) string {
 			spec += "%install\n"
 		}
 		for _, file := range r.Files {
-			spec += "install -D /dev/null %{buildroot}" + file + "\n"
+			spec += "install -D /dev/null '%{buildroot}" + file + "'\n"
 		}
 		path := filepath.Join(top, fmt.Sprint(i, ".spec"))
 		arch := cmp.Or(r.Arch, "noarch")

@@ -82,9 +82,7 @@ func Index(packages []*catalog.Package, fileLists map[string][]byte) map[string]
 	fmt.Fprintf(&primary, `%s<metadata xmlns="%scommon" xmlns:rpm="%[2]srpm" packages="%d">`+"\n", xml.Header, namespace, len(packages))
 	fmt.Fprintf(&lists, `%s<filelists xmlns="%sfilelists" packages="%d">`+"\n", xml.Header, namespace, len(packages))
 	for _, p := range packages {
-		var href bytes.Buffer
-		_ = xml.EscapeText(&href, []byte(p.Path)) // A bytes.Buffer does not fail.
-		fmt.Fprintf(&primary, "%s\n", location.ReplaceAllLiteral(p.Record, []byte(`<location href="`+href.String()+`"/>`)))
+		fmt.Fprintf(&primary, "%s\n", location.ReplaceAllLiteral(p.Record, []byte(`<location href="`+escape(p.Path)+`"/>`)))
 		if entry := fileLists[ID(p)]; entry != nil {
 			fmt.Fprintf(&lists, "%s\n", entry)
 		} else { // yum wants as many here as in primary.xml: https://github.com/rpm-software-management/yum/blob/4ed2552/yum/sqlitesack.py#L986

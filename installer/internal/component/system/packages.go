@@ -31,6 +31,10 @@ var (
 
 // MissingPackages returns the packages that the cluster requires on a host and that it lacks.
 func MissingPackages(ctx context.Context, c *cluster.Cluster, h *cluster.Host) ([]repo.Requirement, error) {
+	return missingPackagesProc.Call(ctx, h.Conn, requiredPackages(c, h))
+}
+
+func requiredPackages(c *cluster.Cluster, h *cluster.Host) []repo.Requirement {
 	family := h.Facts.System.Family
 	features := repo.Features{IPVS: c.State.Decisions.ProxyMode == catalog.ProxyIPVS, Chrony: NeedsChrony(c, h), Extra: c.Spec.System.RPMs}
 	if family == repo.Deb {
@@ -46,7 +50,7 @@ func MissingPackages(ctx context.Context, c *cluster.Cluster, h *cluster.Host) (
 			return !slices.Contains(features.Extra, w.Name) && slices.ContainsFunc(forNodes, func(n repo.Requirement) bool { return n.Name == w.Name })
 		})
 	}
-	return missingPackagesProc.Call(ctx, h.Conn, required)
+	return required
 }
 
 // Packages returns the observer of a host's packages.
@@ -65,16 +69,19 @@ type packageInstaller struct {
 }
 
 func (i *packageInstaller) observe(ctx context.Context, h *cluster.Host) (engine.Work, error) {
-	missing, err := MissingPackages(ctx, i.Cluster, h)
+	choice, noISO := repo.Match(i.Bundle.Index().Files, h.Facts.OS())
+	required := repo.WithLocalVersions(requiredPackages(i.Cluster, h), h.Facts.System.Family, i.Bundle.Index(), choice.File)
+	missing, err := missingPackagesProc.Call(ctx, h.Conn, required)
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	choice, err := repo.Match(i.Bundle.Index().Files, h.Facts.OS())
-	if err == nil && !i.Bundle.Has(choice.File.Path) {
-		err = fault.Unmet.Errorf("its ISO was left to the base bundle: give that with --base")
+	if noISO != nil {
+		return nil, i.withoutISO(missing, noISO)
 	}
-	if err != nil {
-		return nil, i.withoutISO(missing, err)
+	if !i.Bundle.Has(choice.File.Path) { // A delta may still bring a local package.
+		if missing, err = i.withoutBase(missing); len(missing) == 0 {
+			return nil, err
+		}
 	}
 	if choice.Warning != "" {
 		i.Notef("%s", choice.Warning)
@@ -141,6 +148,24 @@ func (i *packageInstaller) withoutISO(missing []repo.Requirement, cause error) e
 	return nil
 }
 
+// withoutBase returns the local packages among those that a host lacks, or an error if it cannot do without the others.
+func (i *packageInstaller) withoutBase(missing []repo.Requirement) ([]repo.Requirement, error) {
+	var local, others []repo.Requirement
+	for _, r := range missing {
+		if r.Version != "" {
+			local = append(local, r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	if len(others) > 0 {
+		if err := i.withoutISO(others, fault.Unmet.Errorf("its ISO was left to the base bundle: give that with --base")); err != nil {
+			return nil, err
+		}
+	}
+	return local, nil
+}
+
 func (i *packageInstaller) simulate(ctx context.Context, h *cluster.Host, iso *repo.ISO, missing []repo.Requirement) (repo.Transaction, error) {
 	key := fmt.Sprint(h.Name, missing)
 	if known, ok := i.simulated.Load(key); ok && len(i.Spec.System.PreInstall) == 0 { // A script may install packages.
@@ -169,14 +194,12 @@ func (i *packageInstaller) open(ctx context.Context, file artifact.File) (*repo.
 	if iso := i.isos[file.Path]; iso != nil {
 		return iso, nil
 	}
-	if err := i.Bundle.VerifyEntries(ctx, []string{file.Path}); err != nil {
-		return nil, err
+	if i.Bundle.Has(file.Path) {
+		if err := i.Bundle.VerifyEntries(ctx, []string{file.Path}); err != nil {
+			return nil, err
+		}
 	}
-	section, err := i.Bundle.Section(file.Path)
-	if err != nil {
-		return nil, err
-	}
-	iso, err := repo.OpenISO(section, section.Size())
+	iso, err := repo.OpenBundled(i.Bundle, file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Path, err)
 	}
