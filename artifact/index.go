@@ -46,8 +46,6 @@ type File struct {
 	Packages []Package `json:"packages,omitempty"`
 	// Images is the references that the builder found in a Chart's rendered output, or in YAML.
 	Images []string `json:"images,omitempty"`
-	// HookImages is those of them that a chart's hooks name outside the site's registry.
-	HookImages []string `json:"hookImages,omitempty"`
 	// Aliases has, for each name in the site's registry that it uses, the reference that was carried for that.
 	Aliases map[string]string `json:"aliases,omitempty"`
 	// Ignored is the names, as written, that it uses and that the Manifest's ignoreImages left out.

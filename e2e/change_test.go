@@ -89,7 +89,7 @@ func TestChange(t *testing.T) {
 		untouched := running(t, s.Hosts, "etcd", "httpd")
 		write(t, "cluster.yaml", plain+changedSettings+configMapAddon(t, "late", "key"))
 		contains(t, "the plan", unwrapped(s.install("--dry-run")), "restart kube-apiserver: ", "set --service-node-port-range to 20000-22000",
-			"restart the kubelet: ", "change maxPods from 110 to 57", "restart containerd.service", "restart kube-proxy", "forget addon early")
+			"restart the kubelet: ", "change maxPods from 110 to 57", "restart containerd.service", "restart kube-proxy", "addon early")
 		run := s.startInstall(t)
 		check(t, run.WaitFor("node2: settings: restart kube-apiserver"))
 		check(t, s.Eventually(lab.Timeout, func() error {

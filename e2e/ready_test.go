@@ -64,7 +64,7 @@ func TestReady(t *testing.T) {
 		s.mustInstall(t)
 	})
 	t.Run("an older chart is refused", func(t *testing.T) {
-		s.Hosts[0].Sh("tar xzf /etc/kubernetes/addons/web.tgz; sed -i 's/^version:.*/version: 1.1.0/' greeter/Chart.yaml").Must(t)
+		check(t, s.Hosts[0].WriteFile("/root/greeter/Chart.yaml", "{apiVersion: v2, name: greeter, version: 1.1.0}", 0o644))
 		helm("upgrade", "web", "/root/greeter")
 		s.install("-y").Want(t, 4, "runs 1.1.0 of its chart", "--allow-downgrade")
 		s.install("-y", "--allow-downgrade").Must(t)

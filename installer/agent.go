@@ -11,6 +11,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/component/network"
 	"kkbundle.dev/kkbundle/installer/internal/component/system"
+	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/operation/backup"
 	"kkbundle.dev/kkbundle/installer/internal/render/workloads"
 	"kkbundle.dev/kkbundle/internal/fault"
@@ -23,20 +24,26 @@ func Agent(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 }
 
 // Task does one of the jobs that units and timers on a host start, with the settings in a file.
-func Task(ctx context.Context, name, settingsFile string, stdin io.Reader, stdout io.Writer) error {
+func Task(ctx context.Context, name, settingsFile string) error {
 	switch name {
 	case network.Task:
 		return runTask(ctx, settingsFile, network.RunTask)
 	case backup.Task:
 		return runTask(ctx, settingsFile, backup.RunScheduled)
-	case addons.RetargetTask:
-		return runTask(ctx, settingsFile, func(_ context.Context, r workloads.Retarget) error { return addons.RunRetarget(r, stdin, stdout) })
 	case system.HostsTask:
 		return runTask(ctx, settingsFile, system.RunHosts)
 	case kubernetes.RenewTask:
 		return runTask(ctx, settingsFile, kubernetes.RunRenewal)
 	}
 	return fault.Invalid.Errorf("there is no task %q", name)
+}
+
+// PostRenderVariable is set, to the settings file of PostRender, when helm starts kkbundle.
+const PostRenderVariable = kube.PostRenderVariable
+
+// PostRender gives the images in a chart's rendered output their names in the cluster's registry.
+func PostRender(ctx context.Context, settingsFile string, stdin io.Reader, stdout io.Writer) error {
+	return runTask(ctx, settingsFile, func(_ context.Context, r workloads.Retarget) error { return addons.RunRetarget(r, stdin, stdout) })
 }
 
 func runTask[T any](ctx context.Context, settingsFile string, task func(context.Context, T) error) error {

@@ -45,8 +45,8 @@ func loadComponents(ctx context.Context, s *session.Session, o ApplyOptions) (_ 
 	}
 	p.seeders = only(!o.SkipPush, registry.Seeders(c)...)
 	p.k8s = kubernetes.New(c)
-	p.addons = addons.New(c, o.SkipAddons)
-	p.addons.AllowDowngrade = o.AllowDowngrade
+	p.addons = addons.New(c, s.AddonOptions(addons.Options{AllowDowngrade: o.AllowDowngrade}))
+	s.WatchAddons(p.addons, p.registry)
 	p.settings = reconfigure.New(p.k8s)
 	return p, nil
 }
@@ -64,7 +64,7 @@ func (p *components) extras() cluster.Observer {
 }
 
 func (p *components) usersAddons() cluster.Observer {
-	return cluster.Sequence(p.addons.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), p.addons.Forget)
+	return cluster.Sequence(p.addons.Observe(workloads.PhaseAddons, workloads.PhaseStorage, workloads.PhaseKubeSphere), p.addons.Departed)
 }
 
 // hasImages reports whether a replica of the registry is filled already.

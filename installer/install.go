@@ -31,6 +31,15 @@ type ApplyOptions struct {
 	AllowDowngrade bool
 }
 
+// start is session.Start for an operation that may be told to leave the addons out.
+func (o ApplyOptions) start(ctx context.Context, name string) (*session.Session, error) {
+	s, err := session.Start(ctx, o.Options, name)
+	if err == nil && o.SkipAddons {
+		s.LeaveAddons()
+	}
+	return s, err
+}
+
 // InstallOptions are what Install takes besides.
 type InstallOptions struct {
 	ApplyOptions
@@ -41,7 +50,7 @@ type InstallOptions struct {
 
 // Install brings the hosts to the cluster that the file describes.
 func Install(ctx context.Context, o InstallOptions) error {
-	s, err := session.Start(ctx, o.Options, "install")
+	s, err := o.start(ctx, "install")
 	if err != nil {
 		return err
 	}

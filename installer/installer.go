@@ -69,4 +69,4 @@ func installPart(ctx context.Context, o Options, name string, scope preflight.Sc
 type Kubeconfig = kube.Kubeconfig
 
 // OpenKubeconfig returns the client of that cluster's API server.
-func OpenKubeconfig(ctx context.Context, k Kubeconfig) (kube.Client, error) { return k.Open(ctx) }
+func OpenKubeconfig(ctx context.Context, k Kubeconfig) (*kube.Direct, error) { return k.Open(ctx) }

@@ -48,6 +48,7 @@ var operations = []operation{
 	{name: "init-registry", steps: simulated.registrySteps},
 	{name: "init-os", steps: simulated.packageSteps},
 	{name: "push", steps: simulated.pushSteps},
+	{name: "deploy", steps: simulated.deploySteps, only: names{"one-node", "haproxy", "harbor", "existing-registry"}},
 	{name: "upgrade", steps: simulated.upgradeSteps},
 	{name: "upgrade-resumed", steps: simulated.resumeUpgradeSteps, only: names{"no-etcd-learners"}},
 	{name: "upgrade-same-version", steps: simulated.refreshSteps, only: names{"etcd-service"}},
@@ -117,6 +118,14 @@ func (c simulated) packageSteps() (*cluster.Steps, error) {
 func (c simulated) pushSteps() (*cluster.Steps, error) {
 	c.install()
 	return pushSteps(c.T.Context(), c.decided("push", preflight.RegistryOnly))
+}
+
+func (c simulated) deploySteps() (*cluster.Steps, error) {
+	c.install()
+	s := c.started(session.Deploy)
+	c.Must(s.RequireInstalled(c.T.Context()))
+	c.Must(s.PlanDeploy(c.T.Context()))
+	return deploySteps(c.T.Context(), s, DeployOptions{})
 }
 
 // upgradeTo also returns the run. No version means the bundle's newest.

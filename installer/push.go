@@ -21,15 +21,7 @@ func PushImages(ctx context.Context, o Options) error {
 
 func pushSteps(ctx context.Context, s *session.Session) (*cluster.Steps, error) {
 	c := s.Cluster
-	for _, h := range c.Registry.Hosts {
-		if !h.Facts.State.Owns(registry.CAFile) {
-			return nil, fault.Unmet.Errorf("%s has no registry yet: 'kkbundle init registry' installs one and pushes the images", h.Name)
-		}
-	}
-	if _, err := s.LoadHarbor(ctx); err != nil {
-		return nil, err
-	}
-	service, err := s.LoadRegistry(ctx)
+	service, err := loadRunningRegistry(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -37,4 +29,17 @@ func pushSteps(ctx context.Context, s *session.Session) (*cluster.Steps, error) 
 	l.Add("push", registry.Seeders(c), service.Seed)
 	l.Add("registry-copies", registry.Replicas(c), service.Fill)
 	return l, nil
+}
+
+// loadRunningRegistry is for the operations that fill a registry and do not install one.
+func loadRunningRegistry(ctx context.Context, s *session.Session) (*registry.Service, error) {
+	for _, h := range s.Cluster.Registry.Hosts {
+		if !h.Facts.State.Owns(registry.CAFile) {
+			return nil, fault.Unmet.Errorf("%s has no registry yet: 'kkbundle init registry' installs one and pushes the images", h.Name)
+		}
+	}
+	if _, err := s.LoadHarbor(ctx); err != nil {
+		return nil, err
+	}
+	return s.LoadRegistry(ctx)
 }

@@ -32,7 +32,7 @@ func Restore(ctx context.Context, o RestoreOptions) error {
 	if err := suits(b, o); err != nil {
 		return err
 	}
-	s, err := session.Start(ctx, o.Options, "restore")
+	s, err := o.start(ctx, "restore")
 	if err != nil {
 		return err
 	}

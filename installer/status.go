@@ -13,7 +13,11 @@ import (
 // Status shows the health of the hosts, nodes, etcd, registry, addons and certificates, and returns an
 // error if any is unhealthy. It needs no bundle, takes no lock and changes nothing.
 func Status(ctx context.Context, o Options) error {
-	s, report, err := observe(ctx, o, session.Status)
+	look := observe
+	if o.Kubeconfig != nil {
+		look = observeAddons
+	}
+	s, report, err := look(ctx, o, session.Status)
 	if err != nil {
 		return err
 	}
@@ -26,6 +30,8 @@ func Status(ctx context.Context, o Options) error {
 	switch failed := report.Count(status.Error); {
 	case err != nil || report.Healthy:
 		return err
+	case o.Kubeconfig != nil:
+		return fmt.Errorf("the addons of %s are not healthy: %s", report.Cluster, progress.Count(failed, "error"))
 	case failed == 0:
 		return fmt.Errorf("nothing is wrong on this host, but it cannot see whether cluster %s is healthy: run this on a control plane, or give -f", report.Cluster)
 	default:
@@ -52,6 +58,17 @@ func observe(ctx context.Context, o Options, name string) (*session.Session, *st
 		s.Close()
 		return nil, nil, err
 	}
+	report.Redact(s.Log.Redact)
+	return s, report, nil
+}
+
+// observeAddons is observe for a cluster that is reached by a kubeconfig.
+func observeAddons(ctx context.Context, o Options, name string) (*session.Session, *status.Report, error) {
+	s, err := session.StartDirect(ctx, o, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	report := status.ObserveAddons(ctx, s.Cluster)
 	report.Redact(s.Log.Redact)
 	return s, report, nil
 }

@@ -38,7 +38,7 @@ type UpgradeOptions struct {
 
 // Upgrade takes a running cluster to the version that the file names, or else to the bundle's newest, one minor at a time.
 func Upgrade(ctx context.Context, o UpgradeOptions) error {
-	s, err := session.Start(ctx, o.Options, "upgrade")
+	s, err := o.start(ctx, "upgrade")
 	if err != nil {
 		return err
 	}

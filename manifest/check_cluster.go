@@ -24,12 +24,13 @@ func (l *loader) cluster() *Cluster {
 	if strings.ContainsAny(c.Metadata.Name, `/\:*?"<>|`) || len(c.Metadata.Name) > 200 {
 		l.Errorf("metadata.name", `%s cannot be part of the kubeconfig's file name; keep it short and without / \ : * ? " < > |`, quote(c.Metadata.Name))
 	}
+	c.AddonsOnly = l.Has("spec.addons") && !l.Has("spec.hosts") && !l.Has("spec.roleGroups")
 	switch {
-	case !c.IsAddonsOnly():
+	case !c.AddonsOnly:
 		l.hosts(c)
 		l.roles(c)
 	case !l.addonsOnly && !l.offsite && !l.alone:
-		l.Errorf("spec.hosts", "missing; a file with only addons is for 'kkbundle deploy --kubeconfig FILE' and 'kkbundle status --kubeconfig FILE'")
+		l.Errorf("spec.hosts", "missing; a file with only addons is for 'kkbundle deploy' and 'kkbundle status --kubeconfig FILE'")
 	}
 	l.endpoint(c)
 	l.network(c)

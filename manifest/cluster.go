@@ -9,13 +9,10 @@ type Cluster struct {
 
 	// KubeSphere is nil unless the file asks for KubeSphere.
 	KubeSphere *KubeSphere `json:"-"`
+	// AddonsOnly means that only the addons count, on a cluster that exists. It is set for a file with no hosts; a command may set it too.
+	AddonsOnly bool `json:"-"`
 
 	origin
-}
-
-// IsAddonsOnly reports whether the file describes no hosts, and only what to deploy on a cluster that exists.
-func (c *Cluster) IsAddonsOnly() bool {
-	return c.Has("spec.addons") && !c.Has("spec.hosts") && !c.Has("spec.roleGroups")
 }
 
 // KubeSphere is a request to install KubeSphere.

@@ -9,6 +9,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -64,6 +65,19 @@ func ParseCluster(name string, data []byte, options ClusterOptions) (*Cluster, [
 		c = l.cluster()
 	}
 	return outcome(l, c)
+}
+
+// ForAddons returns the Manifest of a bundle that has only a Cluster's addons: one that lists nothing, for its hosts' architectures.
+func ForAddons(c *Cluster) *Manifest {
+	m := &Manifest{APIVersion: APIVersion, Kind: KindManifest, Metadata: Metadata{Name: c.Metadata.Name}, origin: origin{path: c.path}}
+	for _, h := range c.Spec.Hosts {
+		m.Spec.Arches = append(m.Spec.Arches, cmp.Or(h.Arch, "amd64"))
+	}
+	slices.Sort(m.Spec.Arches)
+	if m.Spec.Arches = slices.Compact(m.Spec.Arches); len(m.Spec.Arches) == 0 {
+		m.Spec.Arches = []string{"amd64"}
+	}
+	return m
 }
 
 // YAML returns the Manifest as a file, without what is empty, and without credentials and charts' values.

@@ -30,6 +30,9 @@ type Destination struct {
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Warnings is what DestinationFor could not act on.
 	Warnings []string
+
+	// anonymous keeps all credentials back.
+	anonymous bool
 }
 
 // DestinationFor returns a registry, which is the Cluster's own if the name is empty, with what the Cluster's
@@ -106,6 +109,9 @@ func connect(ctx context.Context, d Destination, warn func(string)) (*target, er
 	c, err := client.New(client.Options{
 		Host: d.Host(), TLS: config, PlainHTTP: d.PlainHTTP, Dial: d.Dial,
 		Credentials: func(repository string) client.Credential {
+			if d.anonymous {
+				return client.Credential{}
+			}
 			if d.Username != "" || d.Embedded {
 				return client.Credential{Username: d.Username, Password: d.Password}
 			}
@@ -124,7 +130,9 @@ func connect(ctx context.Context, d Destination, warn func(string)) (*target, er
 	t.embedded = t.embedded || d.Embedded
 	t.authenticated = err == nil && c.WasChallenged() && c.HasCredentials("")
 	// Harbor and others refuse an anonymous ping, yet serve their public projects.
-	anonymous := client.IsDenied(err) && !c.UsesPassword() && !c.HasCredentials("")
+	mayBePublic := !c.UsesPassword() && !c.HasCredentials("")
+	needsNoCredentials := mayBePublic || d.anonymous
+	anonymous := client.IsDenied(err) && needsNoCredentials
 	if err == nil || anonymous {
 		return t, nil
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"kkbundle.dev/kkbundle/installer"
@@ -25,7 +27,15 @@ func newTaskCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return installer.Task(cmd.Context(), args[0], args[1], cmd.InOrStdin(), cmd.OutOrStdout())
+			return installer.Task(cmd.Context(), args[0], args[1])
 		},
 	}
+}
+
+// helpOrPostRender is what kkbundle does with no arguments. That is how helm starts its post-renderer.
+func helpOrPostRender(cmd *cobra.Command, _ []string) error {
+	if settings := os.Getenv(installer.PostRenderVariable); settings != "" {
+		return installer.PostRender(cmd.Context(), settings, cmd.InOrStdin(), cmd.OutOrStdout())
+	}
+	return cmd.Help()
 }

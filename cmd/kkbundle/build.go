@@ -25,10 +25,10 @@ import (
 
 type buildFlags struct {
 	builder.Options
-	manifest, cluster string
-	mirrors           []string
-	noCache           bool
-	signKey, split    string
+	manifest, cluster   string
+	mirrors             []string
+	noCache, addonsOnly bool
+	signKey, split      string
 }
 
 func newBuildCommand() *cobra.Command {
@@ -40,11 +40,13 @@ func newBuildCommand() *cobra.Command {
 Every file and image is looked up first, and all problems are reported together before the
 large downloads. Downloads are checked, cached and resumed, so after a failure just run it again.
 With -f, the Cluster's addons and their images are packed too, and the bundle is checked against it.
+A Cluster file with only addons makes a bundle with no Kubernetes, for deploy; -m is then optional.
 With --reuse and no Manifest, the bundle has all of the earlier one, and what that lacks.
 
 KKZONE=cn uses KubeKey's mirrors in China. HTTPS_PROXY, HTTP_PROXY and NO_PROXY are honoured.`,
 		Example: `  kkbundle build -m manifest.yaml -f cluster.yaml
   kkbundle build -m manifest.yaml --dry-run
+  kkbundle build -f app.yaml -o app.tar.gz
   kkbundle build -m manifest.yaml --mirror docker.io=mirror.example.com --mirror https://github.com=https://files.example.com/github
   kkbundle build -m manifest.yaml --lock manifest.lock --sign-key kkbundle.key
   kkbundle build -m manifest.yaml --base last.tar.gz --split 4GB -o update.tar.gz
@@ -67,6 +69,7 @@ func withBuildFlags(cmd *cobra.Command, defaultOutput string) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.manifest, "manifest", "m", "", "the Manifest `FILE`")
 	flags.StringVarP(&f.cluster, "filename", "f", "", "a Cluster `FILE`, whose addons to pack and whose requirements to check")
+	flags.BoolVar(&f.addonsOnly, "addons-only", false, "with -f, add only what deploy needs, as for a file with no hosts")
 	flags.StringVarP(&f.Output, "output", "o", defaultOutput, "the `FILE` to write")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "print the contents and the total size, and write no bundle")
 	flags.StringArrayVar(&f.mirrors, "mirror", nil, "replace a prefix of URLs or image names, as `FROM=TO` (repeatable)")
@@ -85,7 +88,7 @@ func withBuildFlags(cmd *cobra.Command, defaultOutput string) *cobra.Command {
 	flags.StringVar(&f.signKey, "sign-key", "", "sign the bundle with this minisign secret key `FILE`")
 	flags.StringVar(&f.BasePath, "base", "", "leave out all that `OLD` has: a bundle, or its kkbundle.json")
 	flags.StringVar(&f.split, "split", "", "write parts of this `SIZE`, such as 4GB")
-	cmd.MarkFlagsOneRequired("manifest", "reuse")
+	cmd.MarkFlagsOneRequired("manifest", "reuse", "filename")
 	cmd.MarkFlagsMutuallyExclusive("cache-dir", "no-cache")
 	cmd.Args = cobra.NoArgs
 	cmd.PreRunE = refuseEmpty("filename", "output", "lock", "sign-key", "base", "split")
@@ -144,7 +147,22 @@ func (f *buildFlags) readFiles(cmd *cobra.Command) error {
 	if f.cluster != "" {
 		f.Cluster, clusterErr = loadOffsiteCluster(cmd, f.cluster)
 	}
-	return errors.Join(err, clusterErr)
+	if err := errors.Join(err, clusterErr); err != nil {
+		return err
+	}
+	if f.addonsOnly && f.Cluster == nil {
+		return errors.New("--addons-only needs -f")
+	} else if f.addonsOnly {
+		f.Cluster.AddonsOnly = true
+	}
+	switch {
+	case f.Manifest != nil:
+	case f.Cluster != nil && f.Cluster.AddonsOnly:
+		f.Manifest = manifest.ForAddons(f.Cluster)
+	case len(f.Reuse) == 0:
+		return fmt.Errorf("%s has hosts: give their Manifest with -m, or --addons-only for a bundle to deploy", f.cluster)
+	}
+	return nil
 }
 
 func (f *buildFlags) readSettings() (err error) {
@@ -305,6 +323,10 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 	steps = append(steps, binary+" verify"+bundle)
 	if len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0 {
 		steps = append(steps, binary+" install"+bundle+cluster)
+	} else if f.Cluster != nil && len(f.Cluster.Spec.Hosts) == 0 {
+		steps = append(steps, binary+" deploy"+bundle+cluster+" --kubeconfig KUBECONFIG")
+	} else if f.Cluster != nil {
+		steps = append(steps, binary+" deploy"+bundle+cluster)
 	} else if len(report.Images) > 0 {
 		steps = append(steps, binary+" push"+bundle+" --to REGISTRY")
 	}

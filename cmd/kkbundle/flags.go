@@ -72,6 +72,9 @@ type clusterFlags struct {
 	file       string
 	local, yes bool
 	options    *installer.Options
+	// kubeconfig counts if its Path is given. addonsOnly accepts a file with no hosts even without.
+	kubeconfig installer.Kubeconfig
+	addonsOnly bool
 	// openBundle is nil for an operation that needs no bundle.
 	openBundle func(*cobra.Command) (*artifact.Bundle, error)
 }
@@ -107,6 +110,14 @@ func addInstallFlags(cmd *cobra.Command, o *installer.Options) *clusterFlags {
 	return f
 }
 
+// addKubeconfig adds the flags for reaching a cluster without its hosts.
+func (f *clusterFlags) addKubeconfig(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.kubeconfig.Path, "kubeconfig", "", "reach the cluster by this `FILE`, with no SSH")
+	cmd.Flags().StringVar(&f.kubeconfig.Context, "context", "", "with --kubeconfig, the context `NAME` (default: its current one)")
+	cmd.MarkFlagsMutuallyExclusive("kubeconfig", "local")
+	cmd.PreRunE = refuseEmpty("kubeconfig", "context")
+}
+
 func addKubeconfigFlag(cmd *cobra.Command, path *string) {
 	cmd.Flags().StringVar(path, "kubeconfig-out", "", "write the administrator's kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
 }
@@ -121,11 +132,17 @@ func (f *clusterFlags) load(cmd *cobra.Command) error {
 	o.Stdout = cmd.OutOrStdout()
 	o.Stderr = cmd.ErrOrStderr()
 	name := "local"
+	direct := f.kubeconfig.Path != ""
+	if direct {
+		o.Kubeconfig = &f.kubeconfig
+	}
 	switch {
+	case f.kubeconfig.Context != "" && !direct:
+		return fault.Invalid.Errorf("--context needs --kubeconfig")
 	case o.Parallel < 0:
 		return fault.Invalid.Errorf("--parallel must not be negative")
 	case f.file != "":
-		cluster, warnings, err := manifest.LoadCluster(f.file, manifest.ClusterOptions{Plugins: catalog.PluginChoices()})
+		cluster, warnings, err := manifest.LoadCluster(f.file, manifest.ClusterOptions{Offsite: direct, AddonsOnly: f.addonsOnly, Plugins: catalog.PluginChoices()})
 		printWarnings(cmd, warnings)
 		if err != nil {
 			return err
@@ -134,7 +151,7 @@ func (f *clusterFlags) load(cmd *cobra.Command) error {
 		name = cluster.Metadata.Name
 	case cmd.Flags().Changed("filename"): // A script's unset variable must not turn this machine into a cluster.
 		return fault.Invalid.Errorf("-f is empty")
-	case !f.local:
+	case !f.local && !direct:
 		if found := clusterFileHere(); found != "" {
 			return fault.Invalid.Errorf("%s is a Cluster file: give -f %[1]s to use it, or --local to mean this machine", found)
 		}

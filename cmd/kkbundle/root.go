@@ -71,6 +71,7 @@ func newRootCommand() *cobra.Command {
 		Short:         "Carry Kubernetes across an air gap",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		RunE:          helpOrPostRender,
 	}
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -86,7 +87,7 @@ func newRootCommand() *cobra.Command {
 		newGroup("cache", "List or prune the downloads that build keeps", newCacheListCommand(), newCachePruneCommand()))
 	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
 	section("On the far side",
-		newSurveyCommand(), newInstallCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(), newRegistryCommand(),
+		newSurveyCommand(), newInstallCommand(), newDeployCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(), newRegistryCommand(),
 		newBackupCommand(), newRestoreCommand(), newCertsCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
 		newGroup("delete", "Remove what kkbundle installed", newDeleteNodeCommand(), newDeleteClusterCommand()))

@@ -16,13 +16,16 @@ func newStatusCommand() *cobra.Command {
 and DNS, each etcd member, the registry, and the days left on each certificate.
 
 It needs no bundle and changes nothing. It works while hosts are down and while
-an install is running. The exit code is 1 if anything is unhealthy.`,
+an install is running. The exit code is 1 if anything is unhealthy.
+
+With --kubeconfig it needs no SSH, and reports the addons alone.`,
 		Example: `  kkbundle status -f cluster.yaml
   kkbundle status -f cluster.yaml --json | jq '[.certificates[].daysLeft] | min'`,
 		Args: cobra.NoArgs,
 	}
 	var o installer.Options
 	cluster := addClusterFlags(cmd, &o)
+	cluster.addKubeconfig(cmd)
 	cmd.Flags().BoolVar(&o.JSON, "json", false, "write the report as JSON")
 	cmd.RunE = cluster.runE(func(ctx context.Context) error { return installer.Status(ctx, o) })
 	return cmd

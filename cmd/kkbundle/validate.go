@@ -57,7 +57,9 @@ func writeVerdict(cmd *cobra.Command, path string, v manifest.Verdict) {
 	if v.Manifest != nil {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Manifest with %s\n", path, progress.Count(len(v.Manifest.Spec.Images), "image"))
 	}
-	if v.Cluster != nil {
+	if v.Cluster != nil && v.Cluster.AddonsOnly {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Cluster with no hosts and %s, for deploy\n", path, progress.Count(len(v.Cluster.Spec.Addons), "addon"))
+	} else if v.Cluster != nil {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Cluster with %s\n", path, progress.Count(len(v.Cluster.Spec.Hosts), "host"))
 	}
 }

@@ -22,6 +22,7 @@ import (
 
 func newVerifyCommand() *cobra.Command {
 	var want coverage
+	var addonsOnly bool
 	var bundle *bundleFlags
 	cmd := &cobra.Command{
 		Use:   "verify",
@@ -44,8 +45,11 @@ check every step of an upgrade from that version.`,
 				if want.cluster, err = loadOffsiteCluster(cmd, want.path); err != nil {
 					return err
 				}
+				want.cluster.AddonsOnly = want.cluster.AddonsOnly || addonsOnly
 			} else if want.localStorage {
 				return fault.Invalid.Errorf("--with-local-storage needs -f")
+			} else if addonsOnly {
+				return fault.Invalid.Errorf("--addons-only needs -f")
 			}
 			if cmd.Flags().Changed("from") {
 				from, err := kubeversion.Parse(want.from)
@@ -71,6 +75,8 @@ check every step of an upgrade from that version.`,
 	cmd.Flags().StringVarP(&want.path, "filename", "f", "", "a Cluster `FILE` that the bundle must cover")
 	cmd.Flags().StringVar(&want.from, "from", "", "with -f, require all that an upgrade from this `VERSION` of Kubernetes needs")
 	cmd.Flags().BoolVar(&want.localStorage, "with-local-storage", false, "with -f, also require OpenEBS, as install --with-local-storage does")
+	cmd.Flags().BoolVar(&addonsOnly, "addons-only", false, "with -f, require only what deploy needs, as for a file with no hosts")
+	cmd.MarkFlagsMutuallyExclusive("addons-only", "from")
 	return cmd
 }
 
@@ -120,6 +126,9 @@ type task struct {
 }
 
 func (c coverage) task(index *artifact.Index) (task, error) {
+	if c.cluster.AddonsOnly && c.from == "" {
+		return task{purpose: " for a deploy", check: func(o catalog.CheckOptions) ([]string, error) { return catalog.CheckAddons(c.cluster, index, o) }}, nil
+	}
 	if c.from == "" {
 		d, notes, err := catalog.Decide(c.cluster, index, nil)
 		d.LocalStorage = d.LocalStorage || c.localStorage

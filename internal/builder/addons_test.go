@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
+	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/testutil/bundletest"
 	"kkbundle.dev/kkbundle/internal/testutil/testenv"
 )
@@ -90,7 +92,7 @@ func TestChartAddons(t *testing.T) {
 		if got := strings.ReplaceAll(strings.Join(file.Images, " "), "docker.io/library/", ""); got != want {
 			t.Errorf("%s runs %q, want %q", path, got, want)
 		}
-		packed := fmt.Sprintf("%s", must(chartFiles(entry(t, bundle, path)))(t)) + string(must(json.Marshal(bundle.Index()))(t))
+		packed := fmt.Sprintf("%s", must(catalog.ChartFiles(bytes.NewReader(entry(t, bundle, path))))(t)) + string(must(json.Marshal(bundle.Index()))(t))
 		if strings.Contains(packed, "hunter2") {
 			t.Errorf("a value got into %s or the index", path)
 		}

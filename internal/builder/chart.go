@@ -7,8 +7,6 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path"
@@ -24,9 +22,6 @@ import (
 	"kkbundle.dev/kkbundle/internal/output"
 	"kkbundle.dev/kkbundle/manifest"
 )
-
-// maxChartSize bounds a chart, packed and unpacked. Helm itself cannot store a release much over 1 MiB compressed.
-const maxChartSize = 32 << 20
 
 // chartRequest is a chart to carry. It comes from path, or else url, or else repo.
 type chartRequest struct {
@@ -63,7 +58,7 @@ func (b *builder) resolveChart(ctx context.Context, req chartRequest) error {
 	if err != nil {
 		return err
 	}
-	archive, err := b.read(ctx, it, maxChartSize)
+	archive, err := b.read(ctx, it, catalog.MaxChartSize)
 	if err != nil {
 		return err
 	}
@@ -120,32 +115,6 @@ func (b *builder) locateChart(ctx context.Context, req chartRequest) (*item, err
 	return b.locateRepoChart(ctx, req)
 }
 
-// chartFiles returns a chart archive's files by their paths.
-func chartFiles(archive []byte) (map[string][]byte, error) {
-	inflated, err := gzip.NewReader(bytes.NewReader(archive))
-	if err != nil {
-		return nil, errors.New("it is not a gzip-compressed archive")
-	}
-	files := map[string][]byte{}
-	room := int64(maxChartSize)
-	for r := tar.NewReader(inflated); ; {
-		header, err := r.Next()
-		if errors.Is(err, io.EOF) {
-			return files, nil
-		} else if err != nil {
-			return nil, err
-		}
-		if room -= 512 + header.Size; room < 0 || header.Size > maxChartSize {
-			return nil, fmt.Errorf("it unpacks to more than %d MiB", maxChartSize>>20)
-		}
-		if header.Typeflag == tar.TypeReg {
-			if files[path.Clean(header.Name)], err = io.ReadAll(r); err != nil {
-				return nil, err
-			}
-		}
-	}
-}
-
 // chart is a chart's archive, and what its Chart.yaml says.
 type chart struct {
 	Name, Version string
@@ -156,7 +125,7 @@ type chart struct {
 }
 
 func readChart(archive []byte) (*chart, error) {
-	files, err := chartFiles(archive)
+	files, err := catalog.ChartFiles(bytes.NewReader(archive))
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +143,7 @@ func readChart(archive []byte) (*chart, error) {
 
 // repack takes the clock out of what helm packaged, and any values file that lay in the chart's directory.
 func (b *builder) repack(archive []byte, req chartRequest) ([]byte, error) {
-	files, err := chartFiles(archive)
+	files, err := catalog.ChartFiles(bytes.NewReader(archive))
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
+	"kkbundle.dev/kkbundle/internal/catalog"
 )
 
 const (
@@ -99,7 +100,7 @@ func (b *builder) fetchListedChart(ctx context.Context, req request) (*item, err
 	if err != nil {
 		return nil, err
 	}
-	_, err = b.read(ctx, it, maxChartSize)
+	_, err = b.read(ctx, it, catalog.MaxChartSize)
 	if _, mismatch := errors.AsType[*fetch.MismatchError](err); mismatch && req.sha256 == "" && req.published != "" && !it.locked {
 		b.Progress.Printf("warning: %s does not have the digest that its repository's index gives; the chart's sha256 in the Manifest would check it", it.file.Source)
 		req.published = ""
@@ -166,7 +167,7 @@ func readChartIndex(r io.Reader, name string) ([]chartRelease, error) {
 	buffered := bufio.NewReader(r)
 	if start, _ := buffered.Peek(64); bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
 		var index struct{ Entries map[string][]chartRelease }
-		data, err := fetch.ReadAtMost(buffered, maxChartSize)
+		data, err := fetch.ReadAtMost(buffered, catalog.MaxChartSize)
 		if err == nil {
 			err = json.Unmarshal(data, &index)
 		}

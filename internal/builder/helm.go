@@ -20,6 +20,7 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/internal/builder/fetch"
+	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
 	"kkbundle.dev/kkbundle/manifest"
@@ -172,5 +173,5 @@ func (h *helm) pack(ctx context.Context, dir string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	return fetch.ReadAtMost(f, maxChartSize)
+	return fetch.ReadAtMost(f, catalog.MaxChartSize)
 }

@@ -29,7 +29,6 @@ func (b *builder) carryMentions(ctx context.Context, file *artifact.File, mentio
 			return fmt.Errorf("%s: %w; if something replaces it in the cluster, list it under ignoreImages", m.Where, err)
 		}
 		reference := ref.String()
-		inHook := strings.Contains(m.Hook, "install") || strings.Contains(m.Hook, "upgrade")
 		if ref.Registry == b.siteRegistry() && !slices.Contains(b.Manifest.Spec.Images, reference) {
 			if reference = b.sourceOf(ref, slices.Concat(defaults, mentions)); reference == "" {
 				b.leaveToSite(file, m)
@@ -42,8 +41,6 @@ func (b *builder) carryMentions(ctx context.Context, file *artifact.File, mentio
 			if !b.Cluster.InstallsRegistry() { // The site's own may have what the source lacks.
 				m.Certainty = min(m.Certainty, kubeyaml.Named)
 			}
-		} else if m.Certainty == kubeyaml.Runs && inHook {
-			file.HookImages = append(file.HookImages, reference)
 		}
 		if other, seen := wanted[reference]; !seen || m.Certainty > other.Certainty {
 			wanted[reference] = m
@@ -60,7 +57,7 @@ func (b *builder) carryMentions(ctx context.Context, file *artifact.File, mentio
 		file.Images = append(file.Images, reference)
 	})
 	maps.DeleteFunc(file.Aliases, func(_, source string) bool { return !slices.Contains(file.Images, source) })
-	for _, list := range []*[]string{&file.Images, &file.HookImages, &file.Ignored} {
+	for _, list := range []*[]string{&file.Images, &file.Ignored} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}

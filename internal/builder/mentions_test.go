@@ -124,13 +124,11 @@ func TestOrdinaryChartsBuild(t *testing.T) {
 	s.fail("private values", "beside the Cluster file")
 }
 
-func TestAHookThatNodesCannotPull(t *testing.T) {
+func TestAHooksImageIsCarried(t *testing.T) {
 	const addon = "addons: [{name: web, sources: {chart: {path: web}}}]\n"
 	s := withCharts(t, addon, "job:v1")
 	s.writeChart("web", "", "kind: Job\nmetadata: {name: j, annotations: {helm.sh/hook: pre-install}}\nspec: {containers: [{image: 'registry.test/shop/job:v1'}]}\n")
 	wantShopImages(t, s.build(), "job:v1")
-	s.setCluster(addon + "network: {plugin: bridge}\nregistry: {privateRegistry: site.test, namespaceOverride: flat}")
-	s.fail("a way to pull registry.test/shop/job:v1", "set components.helm to v4")
 }
 
 func TestAPluginsImagesAreThoseOfItsYAML(t *testing.T) {

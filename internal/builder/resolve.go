@@ -105,18 +105,25 @@ func (b *builder) checkCluster() error {
 		}
 		return nil
 	}
-	decisions, _, err := catalog.Decide(b.Cluster, index, nil)
-	if err != nil {
-		return err
-	}
-	decisions.LocalStorage = decisions.LocalStorage || b.LocalStorage
-	warnings, err := catalog.Check(b.Cluster, decisions, index, catalog.CheckOptions{})
+	warnings, err := b.coverage(index)
 	for _, warning := range warnings {
 		if !slices.Contains(b.additions.Warnings, warning) {
 			b.Progress.Printf("warning: %s", warning)
 		}
 	}
 	return errors.Join(err, b.unlistedArches(), registry.NamingFor(b.Cluster, "").Check(index))
+}
+
+func (b *builder) coverage(index *artifact.Index) (warnings []string, err error) {
+	if b.Cluster.AddonsOnly {
+		return catalog.CheckAddons(b.Cluster, index, catalog.CheckOptions{})
+	}
+	decisions, _, err := catalog.Decide(b.Cluster, index, nil)
+	if err != nil {
+		return nil, err
+	}
+	decisions.LocalStorage = decisions.LocalStorage || b.LocalStorage
+	return catalog.Check(b.Cluster, decisions, index, catalog.CheckOptions{})
 }
 
 // unlistedArches names the one thing that -f does not add: an architecture.

@@ -135,7 +135,7 @@ func TestASizeLimitIsNotBlamedOnTheNetwork(t *testing.T) {
 	s.File("https://files.test/large", large)
 	s.File("https://files.test/index.yaml", large)
 	s.write("web.tgz", string(chartArchive(t, "web", "1.0.0")))
-	must(0, os.Truncate(s.write("large", ""), maxChartSize+1))(t)
+	must(0, os.Truncate(s.write("large", ""), catalog.MaxChartSize+1))(t)
 	s.fail("5 problems", "yaml remote too large", "yaml local unusable YAML", "chart chart too large", "chart values too large", "chart index bad index")
 }
 

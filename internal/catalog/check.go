@@ -18,6 +18,8 @@ type CheckOptions struct {
 	// Hosts maps host names to their architectures, as detected. It is nil away from the hosts:
 	// then the file's arch counts, and a local file that the Cluster names may be absent.
 	Hosts map[string]string
+	// NodeArches, if set, are those of the running cluster's nodes, whichever hosts the file has.
+	NodeArches []string
 	// Open, if set, lets Check read the bundle's YAML, to see which images the Cluster's values make it run.
 	Open Opener
 	// Signed says that the bundle's signature was checked. No local chart or YAML may then stand in for the bundle's.
@@ -32,6 +34,8 @@ type Missing struct {
 	What string
 	// Why is the setting that needs it, and what the bundle has instead.
 	Why string
+	// Fix is set for a local file, which no build adds.
+	Fix string
 }
 
 // MissingError lists all that a bundle lacks.
@@ -78,6 +82,24 @@ func Check(c *manifest.Cluster, d Decisions, index *artifact.Index, options Chec
 	ck.materials("system.postClusterInstall", c.Spec.System.PostClusterInstall)
 	ck.materials("system.postInstall", c.Spec.System.PostInstall)
 	ck.packages(index)
+	return ck.outcome()
+}
+
+// CheckAddons is Check for a deploy, which needs no Kubernetes in the bundle.
+func CheckAddons(c *manifest.Cluster, index *artifact.Index, options CheckOptions) (warnings []string, err error) {
+	ck := &checker{Selection: Select(index, Decisions{}), index: index, c: c, options: options, assumedArch: "amd64"}
+	if helms := index.FilesOf(artifact.Helm); len(helms) > 0 {
+		ck.assumedArch = helms[0].Arch
+	} else if hasCharts(c) && !ck.onSite() { // There, one may be installed.
+		ck.lacks("helm", "needed for chart addons")
+	}
+	if err := ck.addons(); err != nil {
+		return ck.warnings, err
+	}
+	return ck.outcome()
+}
+
+func (ck *checker) outcome() (warnings []string, err error) {
 	if len(ck.missing) > 0 {
 		return ck.warnings, fault.Unmet.Wrap(&MissingError{Missing: ck.missing})
 	}
@@ -97,7 +119,7 @@ type checker struct {
 
 func (ck *checker) lacks(what, why string, args ...any) {
 	if !slices.ContainsFunc(ck.missing, func(m Missing) bool { return m.What == what }) {
-		ck.missing = append(ck.missing, Missing{what, fmt.Sprintf(why, args...)})
+		ck.missing = append(ck.missing, Missing{What: what, Why: fmt.Sprintf(why, args...)})
 	}
 }
 

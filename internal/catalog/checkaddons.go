@@ -95,7 +95,11 @@ func (ck *checker) refuseUnsigned(source Source, fix string) {
 // absentHere reports a local file that the Cluster names and that is not there.
 func (ck *checker) absentHere(field, name string) {
 	if ck.onSite() {
-		ck.lacks("the local file "+ck.c.Resolve(name), "%s%s names it", position(ck.c, field), field)
+		ck.missing = append(ck.missing, Missing{
+			What: "the local file " + ck.c.Resolve(name),
+			Why:  position(ck.c, field) + field + " names it",
+			Fix:  "put the file there, or correct its name: it is never packed into a bundle",
+		})
 	} else {
 		ck.warn("%s%s is not on this machine: it must be beside the Cluster file at the install", position(ck.c, field), name)
 	}
@@ -135,27 +139,8 @@ func (ck *checker) chart(addon manifest.Addon, field string) {
 		ck.refuseUnsigned(source, packAddon)
 	case source.InBundle():
 		ck.named(source.File.Images, "addon "+addon.Name)
-		ck.hooks(addon, source.File)
 	default:
 		ck.warn("addon %s: the bundle lacks its chart, so %s is used, and must be there at the install; its images are not checked", addon.Name, source)
-	}
-}
-
-// hooks checks that nodes can pull the images of a chart's hooks under their original names.
-// helm 3 does not show hooks to a post-renderer: https://github.com/helm/helm/issues/7891
-func (ck *checker) hooks(addon manifest.Addon, chart artifact.File) {
-	if helm := ck.bundle.versions(artifact.Helm); len(helm) > 0 && !older(helm[0], "v4.0") {
-		return
-	}
-	for _, name := range chart.HookImages {
-		isMirrored := ck.c.KeepsOriginalPaths()
-		if ck.d.CRI().MirrorsOnlyDockerHub {
-			isMirrored = ck.c.HasEmbeddedRegistry() && strings.HasPrefix(name, imageref.DockerHub+"/")
-		}
-		if !isMirrored {
-			ck.lacks("a way to pull "+name, "a hook of addon %s names it, which helm 3 cannot rename and these nodes cannot take from the registry; "+
-				"give its name in the registry in the chart's values, or set components.helm to v4", addon.Name)
-		}
 	}
 }
 
@@ -220,7 +205,10 @@ func (ck *checker) named(images []string, why string) {
 			continue
 		}
 		// In a mixed cluster an addon may well be meant for one kind of node.
-		arches := ck.arches(nodes)
+		arches := ck.options.NodeArches
+		if arches == nil {
+			arches = ck.arches(nodes)
+		}
 		if !slices.ContainsFunc(arches, func(arch string) bool { return runsOn(image, arch) }) {
 			ck.platforms(image, arches, why)
 		} else if i := slices.IndexFunc(arches, func(arch string) bool { return !runsOn(image, arch) }); i >= 0 {

@@ -78,6 +78,10 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 	versions := cp.bundle.versions(artifact.Kubeadm)
 	newest := kubeversion.For(kubeversion.Version{Major: 1, Minor: kubeversion.NewestMinor})
 
+	if c != nil && c.AddonsOnly {
+		cp.helmForAddons(c, newest)
+		c = nil
+	}
 	etcdService := c == nil
 	if c != nil {
 		d, err := cp.cluster(c)
@@ -170,10 +174,23 @@ func (cp *completer) decide(c *manifest.Cluster) (Decisions, error) {
 	return d, err
 }
 
+// helmForAddons adds the one thing that a deploy needs besides the addons.
+func (cp *completer) helmForAddons(c *manifest.Cluster, t kubeversion.Traits) {
+	if !hasCharts(c) || cp.bundle.has(artifact.Helm) {
+		return
+	}
+	if version, err := kubeversion.Parse(c.Spec.Kubernetes.Version); err == nil {
+		t = kubeversion.For(version)
+	}
+	version := append(cp.locked.versions(artifact.Helm), cp.suitable(t).Helm)[0]
+	cp.Components = append(cp.Components, AddedComponent{artifact.Helm, version, "chart addons"})
+	cp.bundle.files = append(cp.bundle.files, artifact.File{Component: artifact.Helm, Version: version})
+}
+
 // cluster adds what one Cluster needs.
 func (cp *completer) cluster(c *manifest.Cluster) (Decisions, error) {
 	if c.Spec.Kubernetes.Version == "" && !cp.bundle.has(artifact.Kubeadm) {
-		return Decisions{}, fault.Unmet.Errorf("neither file names a version of Kubernetes: add one under kubernetesDistributions in %s", cp.m.Path())
+		return Decisions{}, fault.Unmet.Errorf("neither file names a version of Kubernetes: add one under kubernetesDistributions in %s, or give --addons-only for a bundle to deploy", cp.m.Path())
 	}
 	d, err := cp.decide(c)
 	if err != nil {

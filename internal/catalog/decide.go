@@ -83,7 +83,7 @@ func Decide(c *manifest.Cluster, index *artifact.Index, recorded *Decisions) (De
 	d.KubernetesVersion = dc.settle("kubernetes.version", k.Version, dc.recorded.KubernetesVersion,
 		"only 'kkbundle upgrade' changes a cluster's version", dc.newestKubernetes)
 	if d.KubernetesVersion == "" {
-		return d, nil, fault.Unmet.Errorf("the bundle holds no Kubernetes: build it with a version under the Manifest's kubernetesDistributions")
+		return d, nil, fault.Unmet.Errorf("the bundle holds no Kubernetes: build it with a version under the Manifest's kubernetesDistributions; 'kkbundle deploy' and 'verify --addons-only' need none")
 	}
 	version, err := kubeversion.Parse(d.KubernetesVersion)
 	if err != nil {

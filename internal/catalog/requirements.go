@@ -129,8 +129,12 @@ func (w *requirements) plugin(p *cni.Plugin) {
 	}
 }
 
+func hasCharts(c *manifest.Cluster) bool {
+	return slices.ContainsFunc(c.Spec.Addons, func(a manifest.Addon) bool { return a.Sources.Chart.Name != "" })
+}
+
 func (w *requirements) extras(c *manifest.Cluster, d Decisions) {
-	if slices.ContainsFunc(c.Spec.Addons, func(a manifest.Addon) bool { return a.Sources.Chart.Name != "" }) {
+	if hasCharts(c) {
 		w.file(controlPlanes, "chart addons", artifact.Helm)
 	}
 	if c.Spec.Registry.Type == "harbor" {

@@ -55,8 +55,8 @@ func PlanUpgrade(c *manifest.Cluster, index *artifact.Index, installed Decisions
 		if i := slices.IndexFunc(held, func(v string) bool { return minorOf(v) == minorOf(fmt.Sprintf("1.%d", minor)) }); i >= 0 {
 			versions = append(versions, held[i])
 		} else {
-			r.missing = append(r.missing, Missing{fmt.Sprintf("Kubernetes v1.%d", minor),
-				fmt.Sprintf("the way from %s to %s takes one minor at a time; list any v1.%d release under kubernetesDistributions", from, to, minor)})
+			r.missing = append(r.missing, Missing{What: fmt.Sprintf("Kubernetes v1.%d", minor),
+				Why: fmt.Sprintf("the way from %s to %s takes one minor at a time; list any v1.%d release under kubernetesDistributions", from, to, minor)})
 		}
 	}
 	before := installed
@@ -157,7 +157,7 @@ func (r *UpgradePath) etcdStep(before Decisions, was, is string) {
 	next.Minor++
 	switch between := fmt.Sprintf("etcd v%d.%d", next.Major, next.Minor); {
 	case skipsMinor(was, is) && known:
-		r.missing = append(r.missing, Missing{between, fmt.Sprintf("etcd takes one minor at a time, and would go from %s to %s", was, is)})
+		r.missing = append(r.missing, Missing{What: between, Why: fmt.Sprintf("etcd takes one minor at a time, and would go from %s to %s", was, is)})
 	case skipsMinor(was, is):
 		r.Warnings = append(r.Warnings, fmt.Sprintf("if the cluster runs etcd %s, as is usual for Kubernetes %s, the bundle lacks %s on the way to %s",
 			was, before.KubernetesVersion, between, is))

@@ -35,6 +35,12 @@ type Cluster struct {
 	Registry Registry
 	// InitNode is the control plane from which the cluster is driven: one whose API server works, if any does.
 	InitNode *Host
+	// Direct is set for a cluster that is reached by a kubeconfig. It has no Hosts, and its InitNode is this machine.
+	Direct *kube.Direct
+	// AddonsNamespace keeps the addons' state for a user who has no rights in kube-system. It is empty for all others.
+	AddonsNamespace string
+	// LeftAddons are those of the file that this run leaves as they are. Spec has the others.
+	LeftAddons []manifest.Addon
 	// Parallel bounds how many hosts work at once. Zero means all.
 	Parallel int
 	// Partial means that the cluster has hosts besides those of the file, whose way in must stay open.
@@ -102,7 +108,12 @@ func (c *Cluster) Up() bool { return c.root().up.Load() }
 func (c *Cluster) SetUp() { c.root().up.Store(true) }
 
 // API is the init node's API server.
-func (c *Cluster) API() kube.Client { return c.InitNode.API() }
+func (c *Cluster) API() kube.Client {
+	if c.Direct != nil {
+		return c.Direct.Client
+	}
+	return c.InitNode.API()
+}
 
 // Notef adds a remark to the plan, unless it is there already.
 func (c *Cluster) Notef(format string, args ...any) {
@@ -147,7 +158,8 @@ func (c *Cluster) Busy(ctx context.Context, name string) bool {
 func (c *Cluster) AtUpgradeStep(d catalog.Decisions, earlier *Cluster) *Cluster {
 	at := &Cluster{
 		File: c.File, Spec: c.Spec, Bundle: c.Bundle, Hosts: c.Hosts, State: c.State, Registry: c.Registry, InitNode: c.InitNode,
-		UpgradePath: c.UpgradePath, Parallel: c.Parallel, Partial: c.Partial, Salvaged: c.Salvaged, whole: c, earlier: earlier,
+		UpgradePath: c.UpgradePath, Parallel: c.Parallel, Partial: c.Partial, Salvaged: c.Salvaged,
+		Direct: c.Direct, AddonsNamespace: c.AddonsNamespace, LeftAddons: c.LeftAddons, whole: c, earlier: earlier,
 	}
 	at.State.Decisions = d
 	at.Select()

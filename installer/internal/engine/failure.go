@@ -37,8 +37,10 @@ func (fs Failures) Unwrap() []error {
 // Explained is a cause with the log lines that show it and the way to fix it.
 type Explained struct {
 	Cause error
-	Log   []string
-	Fix   string
+	// Events are what Kubernetes reported. Unlike the log's lines, all of them matter.
+	Events []string
+	Log    []string
+	Fix    string
 }
 
 func (e *Explained) Error() string { return e.Cause.Error() }

@@ -108,6 +108,9 @@ func (r *Runner) Plan(ctx context.Context) ([]Planned, error) {
 			p := Planned{Step: t.step.Name, Host: t.host}
 			for _, change := range work {
 				p.Changes = append(p.Changes, change.What)
+				for _, detail := range change.Details {
+					p.Changes = append(p.Changes, "- "+detail)
+				}
 				p.Sends = append(p.Sends, change.Sends...)
 			}
 			plan = append(plan, p)

@@ -59,8 +59,10 @@ func (s *Step) WithNext() *Step {
 
 // Change is one thing to do, as the plan shows it.
 type Change struct {
-	What  string
-	Apply func(ctx context.Context) error
+	What string
+	// Details are further lines for the plan.
+	Details []string
+	Apply   func(ctx context.Context) error
 	// Sends lists the entries of the bundle that it reads, so that they can be checked before anything is changed.
 	Sends []string
 	// Rolling marks a change that disturbs a running cluster. Its step waits on that host until all earlier steps have

@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 
 	"kkbundle.dev/kkbundle/internal/remote"
 )
@@ -21,12 +20,7 @@ import (
 const readyPath = "/readyz"
 
 // Client uses one API server. ControlPlane.Client and Kubeconfig.Open return one.
-type Client struct {
-	// Root is put before each path that is given to kubectl and helm. It is empty except in tests.
-	Root string
-
-	transport transport
-}
+type Client struct{ transport transport }
 
 // Ready returns nil if the API server says that it is ready and accepts the administrator. It asks once.
 func (c Client) Ready(ctx context.Context) error {
@@ -164,18 +158,16 @@ func (c Client) isStarting(ctx context.Context, forbidden request) bool {
 	return err != nil || unready
 }
 
-// Kubectl runs kubectl with stdin as its input, and tries again after transient faults.
+// Kubectl runs a control plane's kubectl with stdin as its input, and tries again after transient faults.
 func (c Client) Kubectl(ctx context.Context, stdin []byte, args ...string) (out remote.Output, err error) {
+	host, ok := c.transport.(ControlPlane)
+	if !ok {
+		return out, errors.New("kubectl runs only on a control plane")
+	}
 	command := remote.Command{Args: append([]string{"--request-timeout=30s"}, args...), Stdin: stdin, Secret: true}
 	err = Retry(ctx, func() error {
-		out, err = c.transport.run(ctx, kubectl, command)
+		out, err = host.kubectl(ctx, command)
 		return withoutObjects(err, out.Stderr)
 	})
 	return out, err
-}
-
-// Helm runs helm with stdin as its input, once.
-func (c Client) Helm(ctx context.Context, stdin []byte, args ...string) (remote.Output, error) {
-	// A chart's notes often print passwords.
-	return c.transport.run(ctx, helm, remote.Command{Args: args, Stdin: stdin, Timeout: 20 * time.Minute, Secret: true})
 }

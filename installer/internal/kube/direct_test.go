@@ -31,7 +31,7 @@ func TestAServerBehindAGateway(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if version, err := c.Version(t.Context()); version != "v1.34.3" || err != nil {
+	if version, err := c.Client.Version(t.Context()); version != "v1.34.3" || err != nil {
 		t.Errorf("got %q, %v", version, err)
 	}
 	if found, err := c.Exists(t.Context(), "/moved"); found || !strings.Contains(fmt.Sprint(err), "302") {

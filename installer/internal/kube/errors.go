@@ -21,6 +21,9 @@ var ErrConflict = errors.New("conflict")
 // ErrNotFound is matched by the error for an object that does not exist.
 var ErrNotFound = errors.New("not found")
 
+// ErrForbidden is matched by the error for a request that the user has no right to make.
+var ErrForbidden = errors.New("forbidden")
+
 // StatusError is a refusal by the API server.
 type StatusError struct {
 	Code int
@@ -52,9 +55,11 @@ func newStatusError(req request, resp response) *StatusError {
 
 func (e *StatusError) Error() string { return e.message }
 
-// Is makes a 404 match ErrNotFound, and a 409 ErrConflict.
+// Is makes a 403 match ErrForbidden, a 404 ErrNotFound, and a 409 ErrConflict.
 func (e *StatusError) Is(target error) bool {
 	switch e.Code {
+	case http.StatusForbidden:
+		return target == ErrForbidden
 	case http.StatusNotFound:
 		return target == ErrNotFound
 	case http.StatusConflict:

@@ -79,8 +79,7 @@ func testClient(t *testing.T, c *apitest.ControlPlane) {
 	t.Run("a refused Secret is not quoted", func(t *testing.T) {
 		apply := func(rest string) error {
 			secret := "apiVersion: v1\nkind: Secret\nmetadata: {name: s, namespace: kube-system}\nstringData: {password: hunter2}\n" + rest
-			_, err := c.Kubectl(ctx, []byte(secret), "apply", "-f", "-")
-			return err
+			return c.Apply(ctx, []byte(secret))
 		}
 		if err := apply(""); err != nil {
 			t.Fatal(err)
@@ -122,7 +121,11 @@ func testPagesAndHelm(t *testing.T, c *apitest.ControlPlane) {
 
 	t.Run("helm", func(t *testing.T) {
 		c.Inject(apitest.Fault{})
-		if _, err := c.Helm(ctx, nil, "list", "--namespace=kube-public"); err != nil || c.Count("GET /api/v1/namespaces/kube-public/secrets") != 1 {
+		helm, err := c.OpenHelm(ctx, kube.BundledHelm{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := helm.Run(ctx, kube.HelmCall{Args: []string{"list", "--namespace=kube-public"}}); err != nil || c.Count("GET /api/v1/namespaces/kube-public/secrets") != 1 {
 			t.Errorf("got %v after %d requests", err, c.Count("GET"))
 		}
 	})
@@ -134,20 +137,20 @@ func testRetries(t *testing.T, c *apitest.ControlPlane) {
 		"request": func(name string) error {
 			return c.Create(ctx, collection, kube.ConfigMap{Metadata: kube.Metadata{Name: name}})
 		},
-		"kubectl": func(name string) error {
-			_, err := c.Kubectl(ctx, nil, "create", "configmap", "--namespace=kube-system", name)
-			return err
+		"apply": func(name string) error {
+			return c.Apply(ctx, []byte("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: "+name+"}}"))
 		},
 	} {
 		t.Run(way+" waits out etcd, and not a refusal", func(t *testing.T) {
-			c.Inject(apitest.Fault{Request: "POST", Times: 2, Code: 500, Message: apitest.TimedOut})
-			if err := create(way); err != nil || c.Count("POST") != 3 {
-				t.Errorf("got %v after %d tries", err, c.Count("POST"))
+			tries := func() int { return c.Count("POST") + c.Count("PATCH") }
+			c.Inject(apitest.Fault{Request: "P", Times: 2, Code: 500, Message: apitest.TimedOut})
+			if err := create(way); err != nil || tries() != 3 {
+				t.Errorf("got %v after %d tries", err, tries())
 			}
 			c.Inject(apitest.Fault{})
 			catalogtest.Contains(t, fmt.Sprint(create("Not_A_Name")), "Invalid value")
-			if tries := c.Count("POST"); tries != 1 {
-				t.Errorf("a refusal was tried %d times", tries)
+			if tries() != 1 {
+				t.Errorf("a refusal was tried %d times", tries())
 			}
 		})
 	}

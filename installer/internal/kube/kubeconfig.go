@@ -36,8 +36,9 @@ type namedEntry struct {
 	Cluster clusterEntry `yaml:"cluster"`
 	User    userEntry    `yaml:"user"`
 	Context struct {
-		Cluster string `yaml:"cluster"`
-		User    string `yaml:"user"`
+		Cluster   string `yaml:"cluster"`
+		User      string `yaml:"user"`
+		Namespace string `yaml:"namespace"`
 	} `yaml:"context"`
 
 	// dir is the directory of its file, which relative paths start from.
@@ -142,9 +143,9 @@ func findEntry(list []namedEntry, what, name string) (namedEntry, error) {
 	return namedEntry{}, fmt.Errorf("it has no %s named %q", what, name)
 }
 
-// endpoint returns the API server of a context, or of the current one.
+// endpoint returns the API server of a context.
 func (k kubeconfig) endpoint(ctx context.Context, name string, stderr io.Writer) (*endpoint, error) {
-	if name = cmp.Or(name, k.CurrentContext); name == "" {
+	if name == "" {
 		return nil, errors.New("it has no current-context; name one with --context")
 	}
 	chosen, err := findEntry(k.Contexts, "context", name)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"net/url"
+	"path"
 	"time"
 
 	"kkbundle.dev/kkbundle/internal/kubeversion"
@@ -71,7 +72,7 @@ type Node struct {
 	Status struct {
 		Conditions Conditions
 		Addresses  []struct{ Type, Address string }
-		NodeInfo   struct{ KubeletVersion, ContainerRuntimeVersion string }
+		NodeInfo   struct{ Architecture, KubeletVersion, ContainerRuntimeVersion string }
 	}
 }
 
@@ -113,12 +114,7 @@ func PodsPath(node string) string {
 }
 
 // SystemPath is the API path of a core object, or with an empty name of their collection, in kube-system.
-func SystemPath(resource, name string) string {
-	if name == "" {
-		return "/api/v1/namespaces/kube-system/" + resource
-	}
-	return "/api/v1/namespaces/kube-system/" + resource + "/" + name
-}
+func SystemPath(resource, name string) string { return CorePath("kube-system", resource, name) }
 
 // Node returns a node, or nil if there is none of that name.
 func (c Client) Node(ctx context.Context, name string) (*Node, error) {
@@ -141,11 +137,33 @@ func (c Client) Version(ctx context.Context) (string, error) {
 	return server.GitVersion, err
 }
 
-// PatchOrCreate patches a core object in kube-system, or creates it from the patch if there is none.
-func (c Client) PatchOrCreate(ctx context.Context, resource, name string, object any) error {
-	err := c.Patch(ctx, SystemPath(resource, name), object)
+// CorePath is the API path of a core object or, with an empty name, of their collection.
+func CorePath(namespace, resource, name string) string {
+	return path.Join("/api/v1/namespaces", namespace, resource, name)
+}
+
+// PatchOrCreate patches the object at an API path, or creates it from the patch if there is none.
+func (c Client) PatchOrCreate(ctx context.Context, objectPath string, object any) error {
+	err := c.Patch(ctx, objectPath, object)
 	if errors.Is(err, ErrNotFound) {
-		return c.Create(ctx, SystemPath(resource, ""), object)
+		return c.Create(ctx, path.Dir(objectPath), object)
 	}
 	return err
+}
+
+// Secret is a Kubernetes Secret. In a patch, a nil value removes its key.
+type Secret struct {
+	Metadata Metadata          `json:"metadata,omitzero"`
+	Type     string            `json:"type,omitempty"`
+	Data     map[string][]byte `json:"data"`
+}
+
+// EnsureNamespace creates a namespace that is known to be absent. One who may use only some namespaces cannot create any.
+func (c Client) EnsureNamespace(ctx context.Context, name string) error {
+	if exists, err := c.Exists(ctx, CorePath(name, "", "")); exists || errors.Is(err, ErrForbidden) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return c.Create(ctx, "/api/v1/namespaces", Object{"metadata": Metadata{Name: name, Labels: map[string]string{"name": name}}})
 }

@@ -1,8 +1,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +22,7 @@ type Pod struct {
 		NodeName    string
 		HostNetwork bool
 		Containers  []struct{ Image string }
+		Volumes     []struct{ PersistentVolumeClaim struct{ ClaimName string } }
 	}
 	Status struct {
 		Phase, Reason         string
@@ -36,8 +41,19 @@ type ContainerStatus struct {
 	State        struct {
 		Waiting    *struct{ Reason, Message string }
 		Running    *struct{ StartedAt time.Time }
-		Terminated *struct{ Reason string }
+		Terminated *Termination
 	}
+	LastState struct{ Terminated *Termination }
+}
+
+// Termination is how a container ended.
+type Termination struct {
+	Reason   string
+	ExitCode int
+}
+
+func (t *Termination) String() string {
+	return fmt.Sprintf("%s, exit code %d", t.Reason, t.ExitCode)
 }
 
 // Addresses returns those that the pod has so far.
@@ -72,6 +88,19 @@ func (p Pod) Path() string {
 
 func (p Pod) serves() bool { return p.IsReady() && p.Metadata.DeletionTimestamp == nil }
 
+// IsOwnedBy reports whether the pod's controller has a name.
+func (p Pod) IsOwnedBy(name string) bool { return p.controller().Name == name }
+
+// HasClaim reports whether the pod mounts a PersistentVolumeClaim.
+func (p Pod) HasClaim(name string) bool {
+	for _, volume := range p.Spec.Volumes {
+		if volume.PersistentVolumeClaim.ClaimName == name {
+			return true
+		}
+	}
+	return false
+}
+
 // controller returns the zero Owner for a pod that has none.
 func (p Pod) controller() Owner {
 	if i := slices.IndexFunc(p.Metadata.OwnerReferences, func(o Owner) bool { return o.Controller }); i >= 0 {
@@ -97,7 +126,10 @@ func (p Pod) Problem() (problem, container string) {
 	case state.Waiting != nil:
 		problem = strings.TrimSpace(state.Waiting.Reason + " " + state.Waiting.Message)
 	case state.Terminated != nil:
-		problem = "its container " + all[i].Name + " has ended: " + state.Terminated.Reason
+		problem = "its container " + all[i].Name + " has ended: " + state.Terminated.String()
+	}
+	if last := all[i].LastState.Terminated; last != nil && all[i].State.Terminated == nil {
+		problem += " (it last ended with " + last.String() + ")"
 	}
 	return problem, all[i].Name
 }
@@ -111,4 +143,35 @@ func (c Client) Pods(ctx context.Context, path string) ([]Pod, error) {
 func (c Client) DNSPods(ctx context.Context) ([]Pod, error) {
 	pods, err := c.Pods(ctx, SystemPath("pods", "")+"?"+DNSSelector)
 	return slices.DeleteFunc(pods, Pod.IsOver), err
+}
+
+// LastWords returns the end of a container's log: that of its previous run, if it has been started again and has not ended since.
+// One that has never run has none.
+func (c Client) LastWords(ctx context.Context, p Pod, container string) []string {
+	query := url.Values{"container": {container}, "tailLines": {"100"}, "limitBytes": {"1048576"}}
+	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if status.Name == container && status.RestartCount > 0 && status.State.Running != nil {
+			query.Set("previous", "true")
+		}
+	}
+	var log []byte
+	_ = c.once(ctx, request{Method: http.MethodGet, Path: p.Path() + "/log?" + query.Encode()}, &log)
+	return strings.FieldsFunc(string(log), func(r rune) bool { return r == '\n' })
+}
+
+// Event is something that happened to an object.
+type Event struct {
+	InvolvedObject        struct{ Kind, Name, UID string }
+	Type, Reason, Message string
+	// Each reporter sets one of these two.
+	LastTimestamp, EventTime time.Time
+}
+
+// Events returns those of a namespace, the oldest first.
+func (c Client) Events(ctx context.Context, namespace string) ([]Event, error) {
+	events, err := Items[Event](ctx, c, CorePath(namespace, "events", ""))
+	slices.SortStableFunc(events, func(a, b Event) int {
+		return cmp.Or(a.LastTimestamp, a.EventTime).Compare(cmp.Or(b.LastTimestamp, b.EventTime))
+	})
+	return events, err
 }

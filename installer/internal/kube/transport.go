@@ -4,20 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"kkbundle.dev/kkbundle/internal/fault"
 	"kkbundle.dev/kkbundle/internal/remote"
 )
 
@@ -25,17 +20,9 @@ import (
 type transport interface {
 	// send makes one request. A refusal is a response, not an error.
 	send(context.Context, request) (response, error)
-	// run runs a tool against the same server. The command's Args are without the tool's name.
-	run(context.Context, tool, remote.Command) (remote.Output, error)
+	// helm says how that binary is pointed at the same server.
+	helm() helmSetup
 }
-
-// A tool is a binary that uses the API server, with its flags for choosing one.
-type tool struct{ name, serverFlag, contextFlag string }
-
-var (
-	kubectl = tool{"kubectl", "--server", "--context"}
-	helm    = tool{"helm", "--kube-apiserver", "--kube-context"}
-)
 
 type request struct {
 	Method, Path, ContentType string
@@ -45,6 +32,8 @@ type request struct {
 type response struct {
 	Code int
 	Body []byte
+	// Date is the server's clock.
+	Date time.Time
 }
 
 const maxResponse = 256 << 20
@@ -78,14 +67,13 @@ func (e endpoint) send(ctx context.Context, req request) (response, error) {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxResponse))
-	return response{resp.StatusCode, body}, err
+	date, _ := http.ParseTime(resp.Header.Get("Date"))
+	return response{resp.StatusCode, body, date}, err
 }
 
 const (
 	// AdminConf is the administrator's kubeconfig on every control plane.
 	AdminConf = "/etc/kubernetes/admin.conf"
-	// HelmPlugins is where Helm looks for plugins, instead of among root's own.
-	HelmPlugins = "/etc/kkbundle/helm-plugins"
 	// Port is where every API server listens, whatever the endpoint's port is.
 	Port = 6443
 
@@ -103,7 +91,7 @@ type ControlPlane struct {
 }
 
 // Client returns the client of the host's API server.
-func (p ControlPlane) Client() Client { return Client{Root: p.Root, transport: p} }
+func (p ControlPlane) Client() Client { return Client{transport: p} }
 
 func (p ControlPlane) server() string {
 	return "https://" + netip.AddrPortFrom(p.Address, cmp.Or(p.Port, Port)).String()
@@ -113,11 +101,20 @@ func (p ControlPlane) send(ctx context.Context, req request) (response, error) {
 	return requestProc.Call(ctx, p.Conn, hostRequest{req, p.Root + AdminConf, p.server()})
 }
 
-func (p ControlPlane) run(ctx context.Context, t tool, c remote.Command) (remote.Output, error) {
-	c.Args = slices.Concat([]string{p.Root + "/usr/local/bin/" + t.name, "--kubeconfig", p.Root + AdminConf, t.serverFlag, p.server()}, c.Args)
-	c.Env = []string{"HOME=" + p.Root + toolHome, "HELM_PLUGINS=" + p.Root + HelmPlugins}
-	c.Survive = t == helm // One that is killed leaves its release locked.
+func (p ControlPlane) kubectl(ctx context.Context, c remote.Command) (remote.Output, error) {
+	c.Args = slices.Concat([]string{p.Root + "/usr/local/bin/kubectl", "--kubeconfig", p.Root + AdminConf, "--server", p.server()}, c.Args)
+	c.Env = []string{"HOME=" + p.Root + toolHome}
 	return p.Conn.Run(ctx, c)
+}
+
+func (p ControlPlane) helm() helmSetup {
+	return helmSetup{
+		conn:    p.Conn,
+		Binary:  p.Root + "/usr/local/bin/helm",
+		Args:    []string{"--kubeconfig", p.Root + AdminConf, "--kube-apiserver", p.server()},
+		Env:     []string{"HOME=" + p.Root + toolHome},
+		Scratch: p.Root + toolHome,
+	}
 }
 
 type hostRequest struct {
@@ -160,71 +157,4 @@ func (r *requester) connections(path string) (*http.Transport, error) {
 	r.conf = conf
 	r.http = &http.Transport{TLSClientConfig: config, TLSHandshakeTimeout: 5 * time.Second}
 	return r.http, nil
-}
-
-// Kubeconfig names a cluster that this machine reaches directly.
-type Kubeconfig struct {
-	// Path defaults to kubectl's own files, and Context to their current one.
-	Path, Context string
-	// BinDir has the kubectl and helm to run. Without it, they are looked for in $PATH.
-	BinDir string
-	// Stderr takes a credential plugin's messages.
-	Stderr io.Writer
-}
-
-// Files returns Path or, without one, those of kubectl's default files that exist.
-func (k Kubeconfig) Files() []string {
-	if k.Path != "" {
-		return []string{k.Path}
-	}
-	paths := filepath.SplitList(os.Getenv("KUBECONFIG"))
-	if home, err := os.UserHomeDir(); len(paths) == 0 && err == nil {
-		paths = []string{filepath.Join(home, ".kube", "config")}
-	}
-	return slices.DeleteFunc(paths, func(path string) bool {
-		_, err := os.Stat(path)
-		return errors.Is(err, fs.ErrNotExist)
-	})
-}
-
-// Open returns the cluster's client. It asks the server once, so that a wrong address is not waited out as a transient fault.
-func (k Kubeconfig) Open(ctx context.Context) (Client, error) {
-	paths := k.Files()
-	if len(paths) == 0 {
-		return Client{}, fault.Invalid.Errorf("there is no kubeconfig in $KUBECONFIG or ~/.kube/config; name one with --kubeconfig")
-	}
-	config, err := readKubeconfigs(paths)
-	if err != nil {
-		return Client{}, fault.Invalid.Wrap(err)
-	}
-	server, err := config.endpoint(ctx, k.Context, k.Stderr)
-	if err != nil {
-		return Client{}, fault.Invalid.Errorf("the kubeconfig %s: %w", strings.Join(paths, ", "), err)
-	}
-	resp, err := server.send(ctx, request{Method: http.MethodGet, Path: "/version"})
-	if err != nil {
-		return Client{}, fmt.Errorf("cannot reach the API server: %w", err)
-	}
-	if resp.Code == http.StatusUnauthorized {
-		return Client{}, errors.New("the kubeconfig's credentials were refused; have they expired?")
-	}
-	if resp.Code >= http.StatusInternalServerError {
-		return Client{}, fmt.Errorf("cannot reach the API server: its address answers %d %s", resp.Code, http.StatusText(resp.Code))
-	}
-	return Client{transport: direct{*server, k}}, nil
-}
-
-type direct struct {
-	endpoint
-	Kubeconfig
-}
-
-// run keeps the user's environment and directory, which a credential plugin and a relative path depend on.
-func (d direct) run(ctx context.Context, t tool, c remote.Command) (_ remote.Output, err error) {
-	if c.Dir, err = os.Getwd(); err != nil {
-		return remote.Output{}, err
-	}
-	c.Args = slices.Concat([]string{filepath.Join(d.BinDir, t.name), t.contextFlag + "=" + d.Context}, c.Args)
-	c.Env = append(os.Environ(), "KUBECONFIG="+strings.Join(d.Files(), string(filepath.ListSeparator)))
-	return remote.Exec(ctx, c)
 }

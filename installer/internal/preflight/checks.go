@@ -68,6 +68,15 @@ const (
 	CheckUpgrade    = "upgrade"
 )
 
+// The checks of the addons that a run changes.
+const (
+	checkServed  = "apis"
+	checkChart   = "chart"
+	checkImages  = "images"
+	CheckScripts = "scripts"
+	checkStorage = "storage"
+)
+
 // A Check is one entry of the list. It has one of the three functions; with none, an operation makes the check itself.
 type Check struct {
 	Name string
@@ -125,6 +134,11 @@ var checks = []Check{
 	{Name: checkSwap, host: (*checker).swap},
 	{Name: checkSystemd, host: (*checker).systemd, Also: withRegistry, Binding: "every service is installed as a systemd unit"},
 
+	{Name: checkServed},
+	{Name: checkChart},
+	{Name: checkImages},
+	{Name: CheckScripts, Binding: "an addon would be left half installed"},
+	{Name: checkStorage},
 	{Name: CheckAPIs},
 	{Name: CheckControlPlane, Binding: "the cluster would be left without an API server"},
 	{Name: CheckDecisions, Binding: "the change would break the installed cluster"},

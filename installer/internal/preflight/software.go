@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/component/system"
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/repo"
@@ -21,15 +22,24 @@ func (c *checker) bundle(context.Context) {
 	if c.Upgrading() {
 		check = c.UpgradePath.Check
 	}
-	warnings, err := check(catalog.CheckOptions{Hosts: arches, Open: c.Bundle.Open, Signed: c.Bundle.Signature().Verified})
+	c.reportCoverage(check(catalog.CheckOptions{Hosts: arches, Open: c.Bundle.Open, Signed: c.Bundle.Signature().Verified}))
+}
+
+func (c *checker) reportCoverage(warnings []string, err error) {
 	for _, warning := range warnings {
 		c.report(Warning, CheckBundle, nil, "", "%s", warning)
 	}
 	if lacking, ok := errors.AsType[*catalog.MissingError](err); ok {
 		for _, m := range lacking.Missing {
+			if m.Fix != "" {
+				c.report(Error, CheckBundle, nil, m.Fix, "%s does not exist: %s", m.What, m.Why)
+				continue
+			}
 			c.report(Error, CheckBundle, nil, "build the bundle again with -f and this Cluster file; 'kkbundle survey' writes its Manifest",
 				"the bundle lacks %s: %s", m.What, m.Why)
 		}
+	} else if errors.Is(err, artifact.ErrInBase) {
+		c.report(Error, CheckBundle, nil, "give the bundle that it was built against with --base", "%v", err)
 	} else if err != nil {
 		c.report(Error, CheckBundle, nil, "check the bundle with 'kkbundle verify -f'", "%v", err)
 	}

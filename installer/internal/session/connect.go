@@ -36,7 +36,7 @@ func (s *Session) connectAll(ctx context.Context) error {
 	}
 	var wg sync.WaitGroup
 	for _, i := range order {
-		if spec := &specs[i]; len(spec.Roles) > 0 {
+		if spec := &specs[i]; s.uses(spec) {
 			slots <- struct{}{}
 			wg.Go(func() {
 				defer func() { <-slots }()
@@ -60,6 +60,11 @@ func (s *Session) connectAll(ctx context.Context) error {
 		return errs[i]
 	}
 	return s.Interrupted(ctx)
+}
+
+func (s *Session) uses(spec *manifest.Host) bool {
+	isIdle := s.idle != nil && s.idle(spec)
+	return len(spec.Roles) > 0 && !isIdle
 }
 
 func target(spec *manifest.Host) remote.Target {

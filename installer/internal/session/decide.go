@@ -71,6 +71,9 @@ func (s *Session) Decide(ctx context.Context, scope preflight.Scope, o Choices) 
 		return nil
 	}
 	c.Select()
+	if scope == preflight.WholeCluster {
+		s.leaveUncarried(ctx)
+	}
 	if err := c.Registry.Destination.Check(s.Bundle.Index()); err != nil && scope != preflight.PackagesOnly {
 		s.refuse(preflight.CheckBundle, err, "")
 	}

@@ -24,7 +24,6 @@ import (
 func (s *Session) Execute(ctx context.Context, list func() (*cluster.Steps, error)) error {
 	runner := &engine.Runner{Parallel: s.Parallel}
 	var planned []engine.Planned
-	s.found.Ignore(s.IgnoreChecks)
 	if s.plannable {
 		steps, err := list()
 		if err == nil {
@@ -35,6 +34,7 @@ func (s *Session) Execute(ctx context.Context, list func() (*cluster.Steps, erro
 			return cmp.Or(s.Interrupted(ctx), err)
 		}
 	}
+	s.found.Ignore(s.IgnoreChecks)
 	if err := s.show(planned); err != nil {
 		return err
 	}
@@ -59,6 +59,7 @@ func (s *Session) Execute(ctx context.Context, list func() (*cluster.Steps, erro
 // plan observes the steps, and checks all that they would send. What goes wrong becomes findings, unless the bundle is damaged.
 func (s *Session) plan(ctx context.Context, runner *engine.Runner) ([]engine.Planned, error) {
 	planned, err := runner.Plan(ctx)
+	s.found.Ignore(s.IgnoreChecks)
 	failures, ok := errors.AsType[engine.Failures](err)
 	if err != nil && !ok {
 		return nil, err
@@ -74,6 +75,14 @@ func (s *Session) plan(ctx context.Context, runner *engine.Runner) ([]engine.Pla
 			s.found = append(s.found, preflight.FromStep(f))
 		}
 	}
+	for _, review := range s.reviews {
+		found, err := review(ctx, planned)
+		if err != nil {
+			return nil, err
+		}
+		s.found = append(s.found, found...)
+	}
+	s.found.Ignore(s.IgnoreChecks)
 	var sends []string
 	for _, p := range planned {
 		sends = append(sends, p.Sends...)
@@ -112,9 +121,12 @@ func (s *Session) show(planned []engine.Planned) error {
 
 // listed describes the file's hosts that have a role, reached or not.
 func (s *Session) listed() (hosts []ui.Host) {
+	if d := s.Cluster.Direct; d != nil {
+		return []ui.Host{{Name: s.Cluster.InitNode.Name, Address: d.Server, Roles: []string{"kubeconfig"}, System: "Kubernetes " + d.Version}}
+	}
 	connected := s.connected()
 	for _, spec := range s.File.Spec.Hosts {
-		if len(spec.Roles) == 0 {
+		if !s.uses(&spec) {
 			continue
 		}
 		line := ui.Host{Name: spec.NodeName(), Address: spec.Address}
@@ -180,6 +192,9 @@ func (s *Session) apply(ctx context.Context, runner *engine.Runner) error {
 	kind := fault.Failed
 	if fault.KindOf(failures) == fault.Damaged {
 		kind = fault.Damaged
+	}
+	if s.name == Deploy { // Where it ran is of no interest, and the same bundle may fail the same way.
+		return kind.Errorf("deploy failed%s", where)
 	}
 	failed := map[string]bool{} // Steps that run beside one another may fail together.
 	for _, f := range failures {

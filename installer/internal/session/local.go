@@ -29,7 +29,7 @@ func (s *Session) connectLocal(ctx context.Context) error {
 		return fault.Unmet.Wrap(err)
 	}
 	s.File, err = localCluster(h.Facts, s.Bundle)
-	if err == nil && s.onlyLooks() && h.Facts.State.Cluster != nil {
+	if err == nil && s.takesAnyCluster() && h.Facts.State.Cluster != nil {
 		var files map[string][]byte
 		files, err = converge.Read(ctx, conn, recordFiles...)
 		describeRecorded(s.File, h, files)

@@ -26,8 +26,9 @@ const (
 	CheckCertificates = "certs check-expiration"
 )
 
-func (s *Session) onlyLooks() bool {
-	return slices.Contains([]string{Status, Diagnose, CheckCertificates}, s.name)
+// takesAnyCluster also holds for a deploy, which changes nothing on hosts.
+func (s *Session) takesAnyCluster() bool {
+	return slices.Contains([]string{Status, Diagnose, CheckCertificates, Deploy}, s.name)
 }
 
 // localName is that of a cluster that was installed with no Cluster file.

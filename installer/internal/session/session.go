@@ -13,6 +13,8 @@ import (
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/ui"
 	"kkbundle.dev/kkbundle/internal/remote"
@@ -30,6 +32,8 @@ type Options struct {
 	DryRun, JSON bool
 	// IgnoreChecks names preflight checks whose errors do not stop the run.
 	IgnoreChecks []string
+	// Kubeconfig, if set, is how the cluster is reached, in place of SSH. Only Deploy and Status take it.
+	Kubeconfig *kube.Kubeconfig
 	// Parallel bounds how many hosts work at once. Zero means all.
 	Parallel int
 	// KnownHosts is the file of SSH host keys. The default is the user's own.
@@ -75,6 +79,11 @@ type Session struct {
 	inheritedCA []byte
 	// local is set when there is no Cluster file, and this machine is the cluster.
 	local bool
+	// idle, if set, picks the hosts that the operation has no use for, and does not connect to.
+	idle func(*manifest.Host) bool
+	// reviews are the checks that go by the plan, and closers what Close must do while the hosts are connected.
+	reviews []func(context.Context, []engine.Planned) (preflight.Findings, error)
+	closers []func()
 	// proceeded is set once the plan has been accepted, even an empty one.
 	proceeded bool
 }
@@ -82,19 +91,24 @@ type Session struct {
 // Start connects to the hosts, locks them unless it is a dry run, and examines them.
 // A host that fails in any of that becomes a finding, so that all faults are reported at once.
 func Start(ctx context.Context, o Options, name string) (*Session, error) {
+	return start(o, name, func(s *Session) error {
+		connect := s.connectAll
+		if o.File == nil {
+			connect = s.connectLocal
+		}
+		if err := connect(ctx); err != nil {
+			return err
+		}
+		return s.Identify(ctx)
+	})
+}
+
+func start(o Options, name string, connect func(*Session) error) (*Session, error) {
 	if err := preflight.ValidateIgnored(o.IgnoreChecks); err != nil {
 		return nil, err
 	}
 	s := New(o, name)
-	connect := s.connectAll
-	if o.File == nil {
-		connect = s.connectLocal
-	}
-	err := connect(ctx)
-	if err == nil {
-		err = s.Identify(ctx)
-	}
-	if err != nil {
+	if err := connect(s); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -136,6 +150,9 @@ func (s *Session) connected() []*cluster.Host { return slices.Concat(s.Cluster.H
 
 // Close unlocks the hosts, and ends the log.
 func (s *Session) Close() {
+	for _, closer := range s.closers {
+		closer()
+	}
 	var wg sync.WaitGroup
 	for _, h := range s.connected() {
 		wg.Go(func() { _ = h.Conn.Close() })

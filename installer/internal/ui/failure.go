@@ -39,6 +39,7 @@ type incident struct {
 	host, step, change, cause, fix string
 	// output is what the failed command printed, and log what the service behind it did.
 	output, log []string
+	events      []string
 }
 
 // Write shows each failure with its cause, the log lines that matter and the fix, in as much detail as fits the screen.
@@ -64,7 +65,7 @@ func (o Outcome) Write(w io.Writer, s Screen) {
 func (o Outcome) WriteWhole(w io.Writer) {
 	for _, f := range o.Failures {
 		in := o.read(f)
-		Print(w, slices.Concat([]string{fmt.Sprintf("%s failed in step %s: %v", f.Host, f.Step, f.Cause)}, in.log, []string{"fix: " + in.fix}))
+		Print(w, slices.Concat([]string{fmt.Sprintf("%s failed in step %s: %v", f.Host, f.Step, f.Cause)}, in.events, in.log, []string{"fix: " + in.fix}))
 	}
 }
 
@@ -105,6 +106,9 @@ func (o Outcome) lines(s Screen, groups [][]incident, d detail) (lines []string)
 			in.cause = "on " + in.host + ", " + in.cause
 		}
 		entry("cause:", in.cause, d.rows)
+		for _, event := range in.events[max(0, len(in.events)-d.logLines):] {
+			entry("event:", clip(event, longestLine), d.rows)
+		}
 		for _, line := range slices.Concat(likelyCauses(in.output, d.logLines), likelyCauses(in.log, d.logLines)) {
 			entry("log:", clip(o.Redact(line), longestLine), d.rows) // Unquoting may have brought a secret out.
 		}
@@ -156,6 +160,7 @@ func (o Outcome) read(f *engine.Failure) incident {
 	in.cause = o.Redact(in.cause)
 	if explained, ok := errors.AsType[*engine.Explained](f.Cause); ok {
 		in.log = split(strings.Join(explained.Log, "\n"))
+		in.events = split(strings.Join(explained.Events, "\n"))
 		in.fix = o.Redact(explained.Fix)
 	}
 	in.fix = fixFor(f.Cause, in)

@@ -70,6 +70,15 @@ func From(value any) Node {
 	return Node{&n}
 }
 
+// Clone returns objects that can be changed without these.
+func (objects Objects) Clone() (clones Objects) {
+	for _, object := range objects {
+		clone, _ := expand(object.n) // It has been within the limits once.
+		clones = append(clones, Node{clone})
+	}
+	return clones
+}
+
 // Marshal writes the objects as one stream.
 func (objects Objects) Marshal() ([]byte, error) {
 	var out bytes.Buffer
@@ -127,8 +136,11 @@ func (n Node) Namespace() string { return n.Get("metadata", "namespace").Text() 
 
 // PodSpec returns the specification of a Pod, or of the pods of a Deployment or the like.
 func (n Node) PodSpec() Node {
-	if n.Kind() == "Pod" {
+	switch n.Kind() {
+	case "Pod":
 		return n.Get("spec")
+	case "CronJob":
+		return n.Get("spec", "jobTemplate", "spec", "template", "spec")
 	}
 	return n.Get("spec", "template", "spec")
 }
@@ -173,6 +185,14 @@ func (n Node) Text() string {
 		return ""
 	}
 	return n.n.Value
+}
+
+// Value returns the node as maps, lists and scalars, or nil.
+func (n Node) Value() (value any) {
+	if n.Exists() {
+		_ = n.n.Decode(&value) // What a repeated key spoils is left out.
+	}
+	return value
 }
 
 // Items returns a list's items.

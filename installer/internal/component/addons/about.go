@@ -1,31 +1,47 @@
 package addons
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
-	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/render/workloads"
+	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
+	"kkbundle.dev/kkbundle/manifest"
 )
 
 // aboutPrefix starts the state's key for a workload's about.
 const aboutPrefix = "about."
 
-// about is what the cluster remembers of a workload besides its hash, so that it can be checked with no bundle.
+// about is what the cluster remembers of a workload besides its hash, so that it can be checked, taken back and removed with no bundle.
 type about struct {
 	Name      string             `json:"name"`
 	Objects   []workloads.Object `json:"objects,omitempty"`
 	Release   *installedRelease  `json:"release,omitempty"`
 	Unawaited bool               `json:"unawaited,omitempty"`
+
+	// The rest is for addons. Namespace, Entry and Origin are those of workloads.Addon.
+	Namespace string `json:"namespace,omitempty"`
+	Entry     string `json:"entry,omitempty"`
+	Origin    string `json:"origin,omitempty"`
+	// Replaced has the last origins that a deploy has replaced.
+	Replaced []string `json:"replaced,omitempty"`
+	// Applied is all that its YAML has ever had.
+	Applied []kube.Ref `json:"applied,omitempty"`
+	// Digests has that of each image that it runs. Those in Pinned have had another under the same tag.
+	Digests    map[string]string `json:"digests,omitempty"`
+	Pinned     []string          `json:"pinned,omitempty"`
+	PullSecret string            `json:"pullSecret,omitempty"`
+	Trial      *trial            `json:"trial,omitempty"`
 }
+
+// mostReplaced is four years of weekly releases.
+const mostReplaced = 200
 
 // installedRelease is the revision of a Helm release that kkbundle made or took over.
 type installedRelease struct {
@@ -34,34 +50,91 @@ type installedRelease struct {
 	UID       string `json:"uid"`
 }
 
-// describe takes live for a chart only.
-func describe(w workloads.Workload, live *release) about {
+// addon returns the name of the addon that it is a part of, or "".
+func (a about) addon() string {
+	if words := strings.Fields(a.Name); len(words) > 1 && words[0] == "addon" {
+		return words[1]
+	}
+	return ""
+}
+
+// namespace returns "" for YAML that an earlier kkbundle applied.
+func (a about) namespace() string {
+	if a.Release != nil {
+		return a.Release.Namespace
+	}
+	return a.Namespace
+}
+
+// isOf reports whether it is a part of an addon of the file.
+func (a about) isOf(addon manifest.Addon) bool {
+	namespace := cmp.Or(addon.Namespace, "default")
+	return a.addon() == addon.Name && cmp.Or(a.namespace(), namespace) == namespace
+}
+
+// describe returns the about of a workload that has these objects, with their images' names in the registry.
+func (d *Deployer) describe(w workloads.Workload, was about, retarget workloads.Retarget, objects kubeyaml.Objects) about {
 	a := about{Name: w.Name, Unawaited: w.When == workloads.Never}
-	if live != nil {
-		a.Release = &installedRelease{w.Chart.Release, w.Chart.Namespace, live.uid}
-	} else if len(w.Wait) > 0 {
-		a.Objects = w.Wait
+	if w.Addon == nil {
+		return a
+	}
+	a.Namespace = w.Addon.Namespace
+	a.Entry = w.Addon.Entry
+	a.Origin = w.Addon.Origin
+	a.Replaced = slices.DeleteFunc(slices.Clone(was.Replaced), func(origin string) bool { return origin == a.Origin })
+	if d.onlyAddons && was.Origin != "" && was.Origin != a.Origin {
+		a.Replaced = append(a.Replaced[max(0, len(a.Replaced)-mostReplaced):], was.Origin)
+	}
+	a.PullSecret = retarget.PullSecret
+	a.Trial = was.Trial
+	a.Digests = map[string]string{}
+	for _, image := range objects.Images() {
+		if tagged, _, _ := strings.Cut(image, "@"); slices.Contains(retarget.Pinned, tagged) {
+			image = tagged
+			a.Pinned = append(a.Pinned, tagged)
+		}
+		if digest := cmp.Or(retarget.Digests[image], was.Digests[image]); digest != "" {
+			a.Digests[image] = digest
+		}
 	}
 	return a
 }
 
-// about returns the zero value where there is none.
-func (r appliedState) about(name string) (a about) {
-	_ = json.Unmarshal([]byte(r.of(aboutPrefix+name)), &a)
-	return a
+// retargetFor names by its digest each image whose tag has had other content. Nodes would go on running what they have under that tag.
+func (d *Deployer) retargetFor(was about) workloads.Retarget {
+	r := d.retarget
+	r.Pinned = slices.Concat(was.Pinned, moved(was, r))
+	if d.options.Pull.Password != "" {
+		r.PullSecret = d.pullSecretName()
+	}
+	return r
 }
 
-func (d *Deployer) writeAbout(ctx context.Context, a about) error {
-	return d.writeState(ctx, aboutPrefix+a.Name, string(cluster.JSON(a)))
+func moved(was about, r workloads.Retarget) (images []string) {
+	for image, digest := range was.Digests {
+		if cmp.Or(r.Digests[image], digest) != digest {
+			images = append(images, image)
+		}
+	}
+	return images
+}
+
+// isStale reports whether a workload must be applied again although its own text is the same.
+func isStale(was about, r workloads.Retarget) bool {
+	lacksSecret := r.PullSecret != "" && r.PullSecret != was.PullSecret
+	return lacksSecret || len(moved(was, r)) > 0
 }
 
 // describing ends a workload's work by recording its about. That has a line in the plan only if there is no other.
-func (d *Deployer) describing(work engine.Work, applied appliedState, a about) engine.Work {
-	if reflect.DeepEqual(applied.about(a.Name), a) {
+func (d *Deployer) describing(work engine.Work, applied appliedState, key string, a about) engine.Work {
+	was := applied.about(key)
+	a.PullSecret = was.PullSecret // Nothing has been applied.
+	if bytes.Equal(was.encode(), a.encode()) {
 		return work
 	}
+	write := func(ctx context.Context) error { return d.writeState(ctx, aboutPrefix+key, string(a.encode())) }
 	if len(work) == 0 {
-		return engine.Do("record what "+a.Name+" runs, for status", func(ctx context.Context) error { return d.writeAbout(ctx, a) })
+		return engine.Do("record what "+a.Name+" runs, for status", write)
 	}
 	last := &work[len(work)-1]
 	apply := last.Apply
@@ -69,62 +142,12 @@ func (d *Deployer) describing(work engine.Work, applied appliedState, a about) e
 		if err := apply(ctx); err != nil {
 			return err
 		}
-		return d.writeAbout(ctx, a)
+		return write(ctx)
 	}
 	return work
 }
 
-// Installed is an addon, local storage, Node Feature Discovery or KubeSphere, as a cluster has it on record.
-type Installed struct {
-	Name string
-	// Check returns what is wrong with it. serious is false for what an operator may have meant.
-	Check func(context.Context) (serious bool, problem error)
-}
-
-// ListInstalled needs no bundle. An addon of the file that is not on record is listed too.
-func ListInstalled(ctx context.Context, c *cluster.Cluster) (all []Installed, _ error) {
-	d := &Deployer{Cluster: c, api: c.API}
-	applied, err := d.readState(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, key := range slices.Sorted(maps.Keys(applied)) {
-		if name, ok := strings.CutPrefix(key, aboutPrefix); ok {
-			a := applied.about(name)
-			all = append(all, Installed{strings.TrimPrefix(a.Name, "addon "), func(ctx context.Context) (bool, error) { return d.checkInstalled(ctx, a) }})
-		}
-	}
-	for _, addon := range c.Spec.Addons {
-		name := "addon " + addon.Name
-		hasSources := addon.Sources.Chart.Name != "" || len(addon.Sources.YAML.Path) > 0
-		if hasSources && applied.of(aboutPrefix+name)+applied.of(aboutPrefix+name+" chart") == "" {
-			all = append(all, Installed{addon.Name, func(context.Context) (bool, error) {
-				return false, errors.New("it is not checked until 'kkbundle install' has applied or recorded it")
-			}})
-		}
-	}
-	return all, nil
-}
-
-func (d *Deployer) checkInstalled(ctx context.Context, a about) (serious bool, problem error) {
-	var changed error
-	if r := a.Release; r != nil {
-		live, err := readRelease(ctx, d.api(), r.Namespace, r.Name)
-		switch {
-		case err != nil:
-			return true, err
-		case live.Revision == 0:
-			return true, fmt.Errorf("there is no release %s in %s", r.Name, r.Namespace)
-		case !live.isDeployed():
-			return true, fmt.Errorf("revision %d of its release is %s", live.Revision, live.status)
-		case live.uid != r.UID:
-			changed = fmt.Errorf("revision %d of its release was made by other means, and 'kkbundle install' would replace it", live.Revision)
-		}
-		a.Objects = live.objects
-	}
-	hasJustRestarted := func(c kube.ContainerStatus) bool { return c.RestartCount > 0 && isUnsteady(c, d.InitNode.Now()) }
-	if err := (judge{d.api(), hasJustRestarted}).check(ctx, a.Objects); err != nil {
-		return !a.Unawaited, err
-	}
-	return false, changed
+func (a about) encode() []byte {
+	text, _ := json.Marshal(a) // It has only text and numbers.
+	return text
 }

@@ -5,14 +5,13 @@ package addons
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
+	"sync"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
-	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/component/system"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
@@ -23,17 +22,45 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
-// Deployer applies one cluster's workloads from its init node.
+// Options are the operator's choices, and what a Deployer needs of the run around it.
+type Options struct {
+	// NoAddons leaves the addons to another Deployer.
+	NoAddons bool
+	// AllowDowngrade lets an addon go back to an earlier version.
+	AllowDowngrade bool
+	// Timeout bounds the wait for addons. Zero waits for as long as they make progress.
+	Timeout time.Duration
+	// Remove names addons that have left the file, and are to be uninstalled.
+	Remove []string
+	// Pull is what pods need to pull from the registry, where their nodes may have no credentials.
+	Pull manifest.Auth
+	// Operator names this run to another that finds it at work.
+	Operator string
+	// Log learns the secrets that only the cluster has. It may be nil where no addon is planned.
+	Log interface {
+		Hide(secrets ...string)
+		Redact(text string) string
+	}
+}
+
+// Deployer applies one cluster's workloads from its init node. It must be closed.
 type Deployer struct {
 	*cluster.Cluster
-	input workloads.Input
-	all   []workloads.Workload
+	options  Options
+	input    workloads.Input
+	retarget workloads.Retarget
+	all      []workloads.Workload
 	// err is why there are no workloads. The first observation reports it, beside all other faults.
 	err error
-	// partial means that some of the file's workloads were left out.
-	partial bool
-	// AllowDowngrade lets a chart replace a release of a later version.
-	AllowDowngrade bool
+	// onlyAddons is set in a deploy, which has no other workloads.
+	onlyAddons bool
+	// previews are of the addons that the plan changes. None is made after Review.
+	previews []*preview
+	reviewed bool
+	lock     lock
+
+	helmMu sync.Mutex
+	helm   *kube.Helm
 
 	// api and put are the two ways to the init node: its API server and its files.
 	api func() kube.Client
@@ -44,20 +71,26 @@ func putFiles(ctx context.Context, h *cluster.Host, files ...converge.File) erro
 	return converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartKubernetes, Files: files})
 }
 
+func newDeployer(c *cluster.Cluster, options Options) *Deployer {
+	file := *c.File
+	if options.NoAddons {
+		file.Spec.Addons = nil
+	}
+	d := &Deployer{Cluster: c, options: options, api: c.API, put: putFiles, input: workloads.Input{
+		Cluster: &file, Decisions: c.State.Decisions, Selection: c.Selection, Open: c.Bundle.Open, Target: c.Registry.Destination.Target,
+	}}
+	d.retarget, _ = workloads.NewRetarget(d.input) // Planning meets the same error.
+	return d
+}
+
 // New works out a cluster's workloads.
-func New(c *cluster.Cluster, skipAddons bool) *Deployer {
+func New(c *cluster.Cluster, options Options) *Deployer {
 	var servers [][]netip.Addr
 	for _, h := range c.Nodes() {
 		servers = append(servers, h.Facts.Network.Nameservers)
 	}
-	cluster := *c.File
-	if skipAddons {
-		cluster.Spec.Addons = nil
-	}
-	d := &Deployer{Cluster: c, partial: skipAddons, api: c.API, put: putFiles, input: workloads.Input{
-		Cluster: &cluster, Decisions: c.State.Decisions, Selection: c.Selection, Open: c.Bundle.Open,
-		Target: c.Registry.Destination.Target, Upstreams: kubeadm.Upstreams(servers),
-	}}
+	d := newDeployer(c, options)
+	d.input.Upstreams = kubeadm.Upstreams(servers)
 	if len(d.input.Upstreams) == 0 && len(c.Spec.DNS.CoreDNS.UpstreamDNSServers) == 0 {
 		c.Notef("the hosts have no name server that pods can reach, so cluster DNS answers for the cluster alone")
 	}
@@ -70,6 +103,14 @@ func New(c *cluster.Cluster, skipAddons bool) *Deployer {
 		c.Notef("%s", warning)
 	}
 	return d
+}
+
+// ForAddons returns a Deployer of the addons alone. The bundle need not have Kubernetes.
+func ForAddons(c *cluster.Cluster, options Options) (*Deployer, error) {
+	d := newDeployer(c, options)
+	d.onlyAddons = true
+	d.all, d.err = workloads.PlanAddons(d.input)
+	return d, d.err
 }
 
 func (d *Deployer) of(phases ...workloads.Phase) []workloads.Workload {
@@ -87,7 +128,7 @@ func (d *Deployer) Network(ctx context.Context, h *cluster.Host) (engine.Work, e
 // NetworkReady observes that the network plugin's pods run.
 func (d *Deployer) NetworkReady(ctx context.Context, _ *cluster.Host) (work engine.Work, _ error) {
 	for _, w := range d.of(workloads.PhaseNetwork) {
-		work = append(work, d.awaiting(ctx, w, false, nil)...)
+		work = append(work, d.awaiting(ctx, w, false)...)
 	}
 	return work, nil
 }
@@ -108,6 +149,9 @@ func (d *Deployer) observe(list []workloads.Workload, wait bool) cluster.Observe
 				return nil, err
 			}
 		}
+		if list[0].Addon != nil {
+			d.previews = nil
+		}
 		for _, w := range list {
 			own, err := d.workload(ctx, h, w, applied, wait || w.Definitions)
 			if err != nil {
@@ -116,6 +160,9 @@ func (d *Deployer) observe(list []workloads.Workload, wait bool) cluster.Observe
 			if w.OnlyWithoutDefaultStorage {
 				own = d.unlessOtherStorage(own, applied)
 			}
+			if w.Addon != nil {
+				own = d.locked(own)
+			}
 			work = append(work, own...)
 		}
 		return work, nil
@@ -123,29 +170,28 @@ func (d *Deployer) observe(list []workloads.Workload, wait bool) cluster.Observe
 }
 
 func (d *Deployer) workload(ctx context.Context, h *cluster.Host, w workloads.Workload, applied appliedState, wait bool) (engine.Work, error) {
-	before, err := d.scripts(ctx, w.Name+" preInstall", w.Before)
+	before, beforeErr := d.scripts(ctx, w.Name+" preInstall", w.Before)
+	after, afterErr := d.scripts(ctx, w.Name+" postInstall", w.After)
+	secret, secretErr := d.pullSecret(ctx, w, applied)
+	err := cmp.Or(beforeErr, afterErr, secretErr)
 	if err != nil {
 		return nil, err
 	}
-	after, err := d.scripts(ctx, w.Name+" postInstall", w.After)
-	if err != nil {
-		return nil, err
-	}
+	d.previewScripts(before)
 	var work engine.Work
 	switch {
 	case w.Chart != nil:
-		work, err = d.chart(ctx, h, w, applied)
+		work, err = d.chart(ctx, w, applied)
+	case w.YAML != nil && w.Addon != nil:
+		work, err = d.addonYAML(ctx, w, applied)
 	case w.YAML != nil:
-		if work, err = d.yaml(ctx, h, w, applied); w.Phase == workloads.PhaseDNS {
-			work = d.guardDNS(ctx, w, work, applied)
-		} else if w.Phase >= workloads.PhaseExtras && !strings.HasSuffix(w.Name, workloads.DefinitionsSuffix) {
-			work = d.describing(work, applied, describe(w, nil))
-		}
+		work, err = d.ownYAML(ctx, h, w, applied)
 	}
+	d.previewScripts(after)
 	if wait && w.When == workloads.AtOnce {
-		work = append(work, d.awaiting(ctx, w, len(work) > 0, nil)...)
+		work = append(work, d.awaiting(ctx, w, len(work) > 0)...)
 	}
-	return slices.Concat(before, work, after), err
+	return slices.Concat(before, secret, work, after), err
 }
 
 // scripts returns the work of an addon's scripts on all of their hosts.
@@ -161,61 +207,4 @@ func (d *Deployer) scripts(ctx context.Context, list string, scripts []manifest.
 		}
 	}
 	return work, nil
-}
-
-func (d *Deployer) yaml(ctx context.Context, h *cluster.Host, w workloads.Workload, applied appliedState) (engine.Work, error) {
-	content := w.YAML
-	if w.Phase == workloads.PhaseDNS { // Each release's kubeadm writes its own Corefile.
-		content = append([]byte(d.State.Decisions.KubernetesVersion), content...)
-	}
-	sum := converge.Hash(content)
-	was := applied.of(w.Name)
-	if was == sum {
-		if whole, err := d.allExist(ctx, w.Wait); err != nil || whole {
-			return nil, err
-		}
-	}
-	if d.mayBeInherited(w, applied) {
-		// kubectl fails if an object is missing, or its kind is.
-		if _, err := d.api().Kubectl(ctx, w.YAML, "get", "--output=name", "-f", "-"); err == nil {
-			return d.keep(w, sum), nil
-		}
-	}
-	return engine.Do("apply "+w.Name, func(ctx context.Context) error {
-		if w.Path != "" {
-			if err := d.put(ctx, h, converge.File{Path: w.Path, Content: w.YAML, Mode: 0o600}); err != nil {
-				return err
-			}
-		}
-		if w.NeedsEtcdSecret {
-			if err := d.applyEtcdSecret(ctx, h); err != nil {
-				return err
-			}
-		}
-		if _, err := d.api().Kubectl(ctx, w.YAML, w.ApplyArgs()...); err != nil {
-			return engine.Explain(err, nil, "correct what the API server refused in "+w.Name+", then run the same command again")
-		}
-		for _, o := range w.Restart {
-			if was != "" && was != sum {
-				if _, err := d.api().Kubectl(ctx, nil, "--namespace", o.Namespace, "rollout", "restart", o.String()); err != nil {
-					return err
-				}
-			}
-		}
-		return d.writeState(ctx, w.Name, sum)
-	}), nil
-}
-
-// applyEtcdSecret gives KubeSphere's monitoring the API server's own way into etcd.
-func (d *Deployer) applyEtcdSecret(ctx context.Context, h *cluster.Host) error {
-	const pki = cluster.KubeDir + "/pki/"
-	access := cmp.Or(etcd.AccessOf(d.Cluster), &kubeadm.ExternalEtcd{
-		CAFile: pki + "etcd/ca.crt", CertFile: pki + "etcd/healthcheck-client.crt", KeyFile: pki + "etcd/healthcheck-client.key",
-	})
-	files, err := converge.Read(ctx, h.Conn, access.CAFile, access.CertFile, access.KeyFile)
-	secret, encodeErr := workloads.EtcdClientSecret(files[access.CAFile], files[access.CertFile], files[access.KeyFile])
-	if err = errors.Join(err, encodeErr); err == nil {
-		_, err = d.api().Kubectl(ctx, secret, "apply", "-f", "-")
-	}
-	return err
 }

@@ -16,7 +16,7 @@ const rollLimit = 2 * time.Minute
 // guardDNS makes the work on a CoreDNS that is ready wait for its new pods, and put the old Corefile back if they
 // do not start. The last old pod would otherwise hide the fault until it restarts.
 func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engine.Work, applied appliedState) engine.Work {
-	if len(work) == 0 || applied.of(w.Name) == "" || len(d.awaiting(ctx, w, false, nil)) > 0 {
+	if len(work) == 0 || applied.of(w.Name) == "" || len(d.awaiting(ctx, w, false)) > 0 {
 		return work
 	}
 	w.Timeout = rollLimit
@@ -38,7 +38,7 @@ func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engi
 			_, err = d.api().Kubectl(ctx, nil, "--namespace", w.Restart[0].Namespace, "rollout", "restart", w.Restart[0].String())
 		}
 		if err == nil {
-			err = d.awaiting(ctx, w, true, nil).Apply(ctx)
+			err = d.awaiting(ctx, w, true).Apply(ctx)
 		}
 		return cluster.RolledBack(cause, err, "dns.coredns")
 	}).Rolling()
@@ -47,7 +47,7 @@ func (d *Deployer) guardDNS(ctx context.Context, w workloads.Workload, work engi
 // awaitDNS waits for CoreDNS to have rolled, and gives up on a pod that keeps exiting.
 func (d *Deployer) awaitDNS(ctx context.Context, w workloads.Workload) error {
 	return engine.Until(ctx, rollLimit, time.Second, func() error {
-		if len(d.awaiting(ctx, w, false, nil)) == 0 {
+		if len(d.awaiting(ctx, w, false)) == 0 {
 			return nil
 		}
 		pods, err := d.api().DNSPods(ctx)

@@ -16,7 +16,6 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
-	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/facts"
@@ -25,6 +24,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/testutil/apitest"
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/kubeversion"
+	"kkbundle.dev/kkbundle/internal/testutil/bundletest"
 	"kkbundle.dev/kkbundle/internal/testutil/catalogtest"
 	"kkbundle.dev/kkbundle/manifest"
 	"kkbundle.dev/kkbundle/registry"
@@ -32,12 +32,12 @@ import (
 
 // TestMain is also the kkbundle that helm starts as its post-renderer.
 func TestMain(m *testing.M) {
-	if len(os.Args) != 4 || os.Args[1] != "task" {
+	if os.Getenv(kube.PostRenderVariable) == "" {
 		m.Run()
 		return
 	}
 	var r workloads.Retarget
-	settings, err := os.ReadFile(os.Args[3])
+	settings, err := os.ReadFile(os.Getenv(kube.PostRenderVariable))
 	if err = errors.Join(err, json.Unmarshal(settings, &r), RunRetarget(r, os.Stdin, os.Stdout)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1) //nolint:forbidigo // This is a program's main.
@@ -75,9 +75,6 @@ func TestRealAPIServer(t *testing.T) {
 		check(t, err)
 		version, _, _ := strings.Cut(string(out), "+")
 		run("a chart with helm "+version, func(c fixture, t *testing.T) {
-			self, err := os.Executable()
-			check(t, err)
-			c.Install(t, "kkbundle", self)
 			c.Install(t, "helm", helm)
 			c.helmVersion = version
 			c.chart(t)
@@ -97,27 +94,21 @@ func (c fixture) deployer(t *testing.T, file *manifest.Cluster, localStorage boo
 	t.Helper()
 	images := "[nginx:1, nginx:2, openebs/provisioner-localpv:3.3.0, openebs/linux-utils:3.3.0]"
 	index := catalogtest.Index(t, catalogtest.Manifest(t, "kubernetesDistributions: [{version: "+c.Version+"}]\nimages: "+images), file, catalog.Options{})
-	for i, f := range index.Files {
-		if f.Component == artifact.Helm && c.helmVersion != "" {
-			index.Files[i].Version = c.helmVersion
-		}
-	}
 	ahead := &cluster.Host{Name: "cp1", Spec: &file.Spec.Hosts[0], Facts: &facts.Facts{Arch: "amd64"}}
-	cl := &cluster.Cluster{File: file, Spec: &file.Spec, InitNode: ahead, Hosts: []*cluster.Host{ahead}}
+	cl := &cluster.Cluster{File: file, Spec: &file.Spec, InitNode: ahead, Hosts: []*cluster.Host{ahead}, Bundle: bundletest.New(t).Open()}
 	cl.State.Decisions = catalogtest.Decide(t, file, index)
 	cl.State.Decisions.LocalStorage = localStorage
 	cl.Selection, cl.Registry.Destination.Naming = catalog.Select(index, cl.State.Decisions), registry.NamingFor(file, "registry.test")
 	cl.SetUp()
-	d := New(cl, false)
+	d := New(cl, Options{})
 	check(t, d.err)
 	for i := range d.all {
 		d.all[i].When = workloads.Never // There is no controller to make anything ready.
 	}
-	rooted := strings.NewReplacer(cluster.BinDir, c.Root+cluster.BinDir, cluster.ConfigDir, c.Root+cluster.ConfigDir)
 	d.api = func() kube.Client { return c.Client }
 	d.put = func(_ context.Context, _ *cluster.Host, files ...converge.File) error {
 		for _, f := range files {
-			c.Write(t, f.Path, []byte(rooted.Replace(string(f.Content))))
+			c.Write(t, f.Path, f.Content)
 		}
 		return nil
 	}
@@ -128,6 +119,8 @@ func (c fixture) deployer(t *testing.T, file *manifest.Cluster, localStorage boo
 func (c fixture) install(t *testing.T, file *manifest.Cluster, localStorage bool) (plan, notes string, err error) {
 	t.Helper()
 	d := c.deployer(t, file, localStorage)
+	defer d.Close()
+	d.reviewed = true
 	work, err := d.Observe(workloads.PhaseAddons, workloads.PhaseStorage)(t.Context(), d.InitNode)
 	for _, change := range work {
 		plan += change.What + "\n"
@@ -225,13 +218,15 @@ func (c fixture) chart(t *testing.T) {
 		c.Inject(apitest.Fault{Request: "PATCH /apis/apps", Times: 1, Code: 500, Message: apitest.TimedOut})
 	}
 	for _, image := range []string{"nginx:1", "nginx:2"} {
-		c.settle(t, withImage(image), false, "as the release web")
+		c.settle(t, withImage(image), false, "the release web")
 		c.want(t, "registry.test/library/"+image, "{..containers[0].image}", "--namespace", namespace, "deployment/web")
 	}
 	for _, byHand := range [][]string{{"rollback", "web", "1"}, {"uninstall", "web"}, {"uninstall", "web", "--keep-history"}} {
-		_, err := c.Helm(t.Context(), nil, append(byHand, "--namespace", namespace)...)
+		helm, err := c.OpenHelm(t.Context(), kube.BundledHelm{})
 		check(t, err)
-		c.settle(t, withImage("nginx:2"), false, "as the release web")
+		_, err = helm.Run(t.Context(), kube.HelmCall{Args: append(byHand, "--namespace", namespace)})
+		check(t, err)
+		c.settle(t, withImage("nginx:2"), false, "the release web")
 		c.want(t, "registry.test/library/nginx:2", "{..containers[0].image}", "--namespace", namespace, "deployment/web")
 	}
 	older := withImage("nginx:2")
@@ -243,7 +238,7 @@ func (c fixture) chart(t *testing.T) {
 	catalogtest.Contains(t, fmt.Sprint(err), "the bundle lacks the image nginx:3")
 
 	c.Must(t, nil, "label", "secrets", "--namespace", namespace, "--selector=owner=helm", "--overwrite", "status=pending-install")
-	c.settle(t, withImage("nginx:2"), false, "as the release web")
+	c.settle(t, withImage("nginx:2"), false, "the release web")
 
 	gone := httptest.NewServer(nil)
 	gone.Close()

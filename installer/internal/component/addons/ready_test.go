@@ -37,23 +37,24 @@ const (
 
 func addonsReady(when workloads.When, object workloads.Object) func(*clustertest.Cluster) cluster.Observer {
 	return func(c *clustertest.Cluster) cluster.Observer {
-		w := workloads.Workload{Name: "addon db", Phase: workloads.PhaseAddons, When: when, Wait: []workloads.Object{object}}
-		return (&Deployer{Cluster: c.Cluster, api: c.API, all: []workloads.Workload{w}}).AddonsReady
+		w := workloads.Workload{Name: "addon db", Phase: workloads.PhaseAddons, Addon: &workloads.Addon{Name: "db", Namespace: "shop"}, When: when, Wait: []workloads.Object{object}}
+		isHeld := lock{release: func() {}}
+		return (&Deployer{Cluster: c.Cluster, api: c.API, all: []workloads.Workload{w}, lock: isHeld}).AddonsReady
 	}
 }
 
 func TestAddonsReady(t *testing.T) {
 	set := workloads.Object{Kind: "StatefulSet", Namespace: "shop", Name: "db"}
-	wait, logs := []string{"wait for addon db"}, []string{"cp1: kubectl..."}
+	wait := []string{"wait for addon db"}
 	justStarted := func(c *clustertest.Cluster) { db(1, runningSince(time.Now()))(c) }
 	clustertest.Test(t, addonsReady(workloads.AtTheEnd, set), []clustertest.Case{
 		{Name: "it runs", Host: "cp1", Given: func(c *clustertest.Cluster) { db(1, runningSince(time.Now().Add(-time.Hour)))(c) }},
 		{Name: "it has just started", Host: "cp1", Given: justStarted, Plan: wait},
-		{Name: "it is Ready, and then crashes", Host: "cp1", Plan: wait, Changes: logs, Error: "the pod db-0: CrashLoopBackOff", Given: func(c *clustertest.Cluster) {
+		{Name: "it is Ready, and then crashes", Host: "cp1", Plan: wait, Error: "the pod db-0: CrashLoopBackOff", Given: func(c *clustertest.Cluster) {
 			justStarted(c)
 			c.After(3*time.Second, func() { db(0, crashing)(c) })
 		}},
-		{Name: "its controller has not seen the crash", Host: "cp1", Given: db(1, crashing), Plan: wait, Changes: logs, Error: "statefulset/db is not steady yet"},
+		{Name: "its controller has not seen the crash", Host: "cp1", Given: db(1, crashing), Plan: wait, Error: "statefulset/db is not steady yet"},
 		{Name: "it has no volume", Host: "cp1", Given: db(0, unbound), Plan: wait, Error: "statefulset/db has 0 of 1 pods ready: the pod db-0: pod has unbound"},
 		{Name: "it is gone", Host: "cp1", Plan: wait, Error: "statefulset/db does not exist in shop"},
 	})

@@ -30,6 +30,9 @@ func Seeders(c *cluster.Cluster) []*cluster.Host {
 // The operator's machine need not resolve or reach it.
 func through(c *cluster.Cluster, h *cluster.Host) registry.Destination {
 	d := c.Registry.Destination
+	if c.Direct != nil {
+		return d
+	}
 	d.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		name, port, err := net.SplitHostPort(address)
 		if err != nil {
@@ -50,8 +53,26 @@ func Probe(ctx context.Context, c *cluster.Cluster, h *cluster.Host) error {
 	return registry.Probe(ctx, through(c, h))
 }
 
+// Lacks returns those of some names in the registry that it has no image for.
+func (r *Service) Lacks(ctx context.Context, names []string) ([]string, error) {
+	return registry.Lacks(ctx, through(r.Cluster, Seeders(r.Cluster)[0]), names)
+}
+
+// Rehearse returns all that is known to stand in the way of a push, such as a layer that a delta counts on.
+func (r *Service) Rehearse(ctx context.Context) error {
+	for _, h := range Seeders(r.Cluster) {
+		if _, err := registry.Push(ctx, r.Bundle, through(r.Cluster, h), registry.PushOptions{DryRun: true}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Seed observes which of the bundle's images the registry lacks.
 func (r *Service) Seed(ctx context.Context, h *cluster.Host) (engine.Work, error) {
+	if len(r.Bundle.Index().Images) == 0 && r.Direct != nil { // There may be no registry.
+		return nil, nil
+	}
 	destination := through(r.Cluster, h)
 	missing, err := registry.Missing(ctx, r.Bundle, destination)
 	running := err == nil

@@ -71,6 +71,6 @@ func isCutOff(h *cluster.Host) bool {
 func stateInCluster(api kube.Client, recorded files, name string) stateStore {
 	return openState(recorded[name], func(ctx context.Context, text string) error {
 		object := kube.ConfigMap{Metadata: kube.Metadata{Name: stateConfigMap}, Data: files{name: text}}
-		return api.PatchOrCreate(ctx, "configmaps", stateConfigMap, object)
+		return api.PatchOrCreate(ctx, kube.SystemPath("configmaps", stateConfigMap), object)
 	})
 }

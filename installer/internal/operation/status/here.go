@@ -38,7 +38,7 @@ func observeNodesAsWorker(ctx context.Context, c *cluster.Cluster, h *cluster.Ho
 	api, err := kube.Kubeconfig{Path: cluster.KubeDir + "/kubelet.conf"}.Open(asking)
 	var nodes []kube.Node
 	if err == nil {
-		nodes, whole, err = visibleNodes(asking, api, h.Name)
+		nodes, whole, err = visibleNodes(asking, api.Client, h.Name)
 	}
 	if err != nil {
 		return []Node{{Name: h.Name, Health: healthOf(err)}}, false

@@ -52,19 +52,36 @@ type Report struct {
 	Addons            []Addon       `json:"addons"`
 	Backups           []Backup      `json:"backups"`
 	Certificates      []Certificate `json:"certificates"`
-	// Unchecked is what could not be seen from one host, with no Cluster file.
+	// Unchecked is what could not be seen from one host with no Cluster file, or by a kubeconfig.
 	Unchecked []string `json:"unchecked,omitempty"`
 
 	// hasAllNodes means that Nodes leaves none out.
 	hasAllNodes bool
+	onlyAddons  bool
+}
+
+// newReport has empty lists, which scripts get in place of nulls.
+func newReport(c *cluster.Cluster) *Report {
+	return &Report{
+		Cluster: c.State.Name, Hosts: []Host{}, Nodes: []Node{}, Etcd: Etcd{Members: []Member{}}, Registries: []Registry{}, Addons: []Addon{},
+		Backups: []Backup{}, Certificates: []Certificate{},
+	}
+}
+
+// ObserveAddons looks at a cluster that is reached by a kubeconfig. The rest of it may be others' to judge.
+func ObserveAddons(ctx context.Context, c *cluster.Cluster) *Report {
+	r := newReport(c)
+	r.KubernetesVersion = c.Direct.Version
+	r.Addons = append(r.Addons, observeAddons(ctx, c)...)
+	r.Healthy = r.Count(Error) == 0
+	r.Unchecked = []string{"the hosts, nodes, etcd, registry, backups and certificates"}
+	r.onlyAddons = true
+	return r
 }
 
 // Observe looks at everything at once. unreached says, by node name, why each host that is not connected is not.
 func Observe(ctx context.Context, c *cluster.Cluster, unreached map[string]string) *Report {
-	r := &Report{
-		Cluster: c.State.Name, Nodes: []Node{}, Etcd: Etcd{Members: []Member{}}, Registries: []Registry{}, Addons: []Addon{},
-		Backups: []Backup{}, Certificates: []Certificate{},
-	}
+	r := newReport(c)
 	var wg sync.WaitGroup
 	wg.Go(func() { r.Hosts = observeHosts(ctx, c, unreached) })
 	wg.Go(func() { r.Certificates = append(r.Certificates, certificates(ctx, c)...) })

@@ -42,6 +42,10 @@ func (r *Report) Write(w io.Writer, s ui.Screen) {
 	table(addons, "ADDON")
 	table(r.backupRows(), "BACKUP ON", "NEWEST")
 	table(r.certificateRows(), "CERTIFICATES", "DAYS LEFT", "FIRST TO EXPIRE")
+	if r.onlyAddons {
+		ui.Print(w, append(lines, r.addonsVerdict()...))
+		return
+	}
 	if r.Healthy {
 		verdict := "cluster " + r.Cluster + " is healthy"
 		if warnings := r.Count(Warning); warnings > 0 {
@@ -53,6 +57,15 @@ func (r *Report) Write(w io.Writer, s ui.Screen) {
 		lines = append(lines, verdict)
 	}
 	ui.Print(w, append(lines, uncheckedLines(s, r.Unchecked)...))
+}
+
+func (r *Report) addonsVerdict() (lines []string) {
+	if len(r.Addons) == 0 {
+		lines = append(lines, "kkbundle has no addon on record in "+r.Cluster)
+	} else if r.Healthy {
+		lines = append(lines, "the addons of "+r.Cluster+" are healthy")
+	}
+	return append(lines, "not checked with --kubeconfig: "+r.Unchecked[0])
 }
 
 func uncheckedLines(s ui.Screen, unchecked []string) (lines []string) {

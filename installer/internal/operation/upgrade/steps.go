@@ -64,7 +64,7 @@ func Versions(ctx context.Context, c *cluster.Cluster, pace Pace) (versions []*V
 
 func newVersion(ctx context.Context, c *cluster.Cluster, from catalog.Decisions, pace Pace) (*Version, error) {
 	store, err := etcd.Load(ctx, c)
-	return &Version{Cluster: c, Pace: pace, From: from, To: c.State.Decisions, etcd: store, kube: kubernetes.New(c), addons: addons.New(c, true)}, err
+	return &Version{Cluster: c, Pace: pace, From: from, To: c.State.Decisions, etcd: store, kube: kubernetes.New(c), addons: addons.New(c, addons.Options{NoAddons: true})}, err
 }
 
 // AddSteps adds the steps that lead to this version. The list must be in lockstep.

@@ -23,7 +23,7 @@ import (
 )
 
 func versionOf(c *clustertest.Cluster, pace Pace) *Version {
-	return &Version{Cluster: c.Cluster, Pace: pace, To: c.State.Decisions, kube: kubernetes.New(c.Cluster), addons: addons.New(c.Cluster, true)}
+	return &Version{Cluster: c.Cluster, Pace: pace, To: c.State.Decisions, kube: kubernetes.New(c.Cluster), addons: addons.New(c.Cluster, addons.Options{NoAddons: true})}
 }
 
 func stepsFrom(c *clustertest.Cluster, from catalog.Decisions, batch int) []*engine.Step {

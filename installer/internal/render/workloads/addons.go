@@ -2,6 +2,9 @@ package workloads
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +15,29 @@ import (
 	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
 	"kkbundle.dev/kkbundle/manifest"
 )
+
+// Addon is what the workloads of one addon share.
+type Addon struct {
+	Name string
+	// Namespace is never empty.
+	Namespace string
+	// Twin means that an earlier addon has the same name, in another namespace.
+	Twin bool
+	// Entry is from EntryHash, and Origin is the hash of the bundle's files that it is made from.
+	Entry, Origin string
+}
+
+// EntryHash changes with an addon's entry in the Cluster file, and with the local values file and YAML that it names.
+func EntryHash(c *manifest.Cluster, addon manifest.Addon) string {
+	sum := sha256.New()
+	sources := addon.Sources
+	_ = json.NewEncoder(sum).Encode([]any{addon, sources.Chart.Values, fmt.Sprint(sources.YAML.Values)})
+	for _, name := range append([]string{sources.Chart.ValuesFile}, sources.YAML.Path...) {
+		content, _ := catalog.ReadLocalYAML(c.Resolve(name))
+		sum.Write(content)
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
 
 func (p *planner) addons() error {
 	var faults []error
@@ -32,9 +58,31 @@ func (p *planner) addon(addon manifest.Addon) error {
 	if len(p.workloads) == first {
 		p.workloads = append(p.workloads, Workload{Name: "addon " + addon.Name, Phase: PhaseAddons})
 	}
+	shared := &Addon{Name: addon.Name, Namespace: cmp.Or(addon.Namespace, "default"), Entry: EntryHash(p.Cluster, addon), Origin: p.origin(addon)}
+	shared.Twin = slices.ContainsFunc(p.workloads[:first], func(w Workload) bool { return w.Addon != nil && w.Addon.Name == addon.Name })
+	for i := first; i < len(p.workloads); i++ {
+		p.workloads[i].Addon = shared
+	}
 	p.workloads[first].Before = addon.PreInstall
 	p.workloads[len(p.workloads)-1].After = addon.PostInstall
 	return nil
+}
+
+// origin returns "" for an addon that the bundle has no part of.
+func (p *planner) origin(addon manifest.Addon) string {
+	var hashes string
+	if addon.Sources.Chart.Name != "" {
+		source, _ := p.Selection.Chart(p.Cluster, addon)
+		hashes = source.File.SHA256
+	}
+	for _, name := range addon.Sources.YAML.Path {
+		source, _ := p.Selection.YAML(p.Cluster, addon, name)
+		hashes += source.File.SHA256
+	}
+	if hashes == "" {
+		return ""
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(hashes)))
 }
 
 func (p *planner) addonChart(addon manifest.Addon) error {
@@ -119,7 +167,7 @@ func (p *planner) addonObjects(addon manifest.Addon, name string) (kubeyaml.Obje
 	}
 	objects, err := kubeyaml.Parse(data)
 	if err == nil {
-		err = objects.RewriteImages(p.retarget.target)
+		err = objects.RewriteImages(p.retarget.Target)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)

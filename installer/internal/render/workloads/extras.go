@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"kkbundle.dev/kkbundle/internal/catalog"
 	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
@@ -11,6 +12,9 @@ import (
 
 // StorageClassesPath is where the API server lists what DefaultStorageClass reads.
 const StorageClassesPath = "/apis/storage.k8s.io/v1/storageclasses"
+
+// DefaultClassMarks are the annotations that make a class the default.
+var DefaultClassMarks = []string{"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"}
 
 // localStorageClass is the class that local storage brings.
 const localStorageClass = "local"
@@ -35,8 +39,7 @@ func DefaultStorageClass(list []byte) (string, error) {
 		return "", errors.New("reading the StorageClasses: the answer is not a list")
 	}
 	for _, class := range classes.Items {
-		marks := class.Metadata.Annotations
-		isDefault := marks["storageclass.kubernetes.io/is-default-class"] == "true" || marks["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+		isDefault := slices.ContainsFunc(DefaultClassMarks, func(mark string) bool { return class.Metadata.Annotations[mark] == "true" })
 		isOurs := class.Metadata.Name == localStorageClass && class.Provisioner == "openebs.io/local"
 		if isDefault && !isOurs {
 			return class.Metadata.Name, nil

@@ -36,7 +36,7 @@ func (s apiServer) apply(t *testing.T, in Input) {
 	t.Helper()
 	all, _ := plan(t, in)
 	for _, w := range all {
-		s.Must(t, w.YAML, w.ApplyArgs()...)
+		s.Must(t, w.YAML, "apply", fmt.Sprint("--server-side=", w.Definitions), fmt.Sprint("--force-conflicts=", w.Definitions), "-f", "-")
 		if w.Definitions && len(w.Wait) > 0 {
 			last := w.Wait[len(w.Wait)-1]
 			apitest.Eventually(t, func() error { return last.Ready(s.Must(t, nil, "get", "--raw", last.Path())) })

@@ -98,7 +98,7 @@ func (p *planner) upstreamObjects(source catalog.Source, patch func(cni.Render, 
 			if img, err := p.image(catalog.RoleOf(name)); err == nil {
 				return img.target, nil
 			}
-			return p.retarget.target(cmp.Or(serving[name], name))
+			return p.retarget.Target(cmp.Or(serving[name], name))
 		})
 	}
 	if err != nil {

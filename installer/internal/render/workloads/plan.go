@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/internal/catalog"
@@ -79,6 +80,8 @@ type Workload struct {
 	// and an addon's scripts would run again if it changed.
 	Name  string
 	Phase Phase
+	// Addon is the entry of the Cluster file that it comes from, or nil.
+	Addon *Addon
 
 	// YAML is nil for a chart, and for an addon that has only scripts. An addon's may hold secrets.
 	YAML []byte
@@ -117,15 +120,6 @@ type Chart struct {
 	Wait bool
 }
 
-// ApplyArgs returns kubectl's arguments for the workload's YAML on its standard input.
-func (w Workload) ApplyArgs() []string {
-	if w.Definitions {
-		// A large CRD does not fit the annotation in which a plain apply keeps its copy.
-		return []string{"apply", "--server-side", "--force-conflicts", "--field-manager=kkbundle", "-f", "-"}
-	}
-	return []string{"apply", "-f", "-"}
-}
-
 // Plan returns all workloads in the order in which to apply them, and warnings about settings
 // that have no effect. Its error holds every fault, and is marked fault.Unmet unless the bundle is damaged.
 func Plan(in Input) ([]Workload, []string, error) {
@@ -133,29 +127,36 @@ func Plan(in Input) ([]Workload, []string, error) {
 	if in.Cluster.KubeSphere != nil {
 		p.Selection = in.Selection.WithKubeSphere(in.Cluster.KubeSphere.Version)
 	}
-	retarget, err := NewRetarget(in)
-	if err != nil {
-		return nil, nil, fault.Unmet.Wrap(err)
-	}
-	p.retarget = retarget
-
-	var faults []error
 	network := []func() error{p.network, p.multus, p.nodeLocalDNS}
 	if in.Decisions.Adopted {
 		network = nil
 		p.warnings = append(p.warnings, "KubeKey installed the network plugin, and with it any Multus and nodelocaldns: they are left alone, and their settings have no effect")
 	}
-	for _, part := range slices.Concat([]func() error{p.coreDNS}, network, []func() error{p.nodeFeatures, p.addons, p.localStorage, p.kubeSphere}) {
-		faults = append(faults, part())
-	}
+	all, err := p.plan(slices.Concat([]func() error{p.coreDNS}, network, []func() error{p.nodeFeatures, p.addons, p.localStorage, p.kubeSphere})...)
 	p.warnUnused()
-	if err := errors.Join(faults...); err != nil {
-		if fault.KindOf(err) == fault.Failed {
-			err = fault.Unmet.Wrap(err)
-		}
-		return nil, p.warnings, err
+	return all, p.warnings, err
+}
+
+// PlanAddons is Plan for the addons alone. The bundle need not have Kubernetes.
+func PlanAddons(in Input) ([]Workload, error) {
+	p := &planner{Input: in}
+	return p.plan(p.addons)
+}
+
+func (p *planner) plan(parts ...func() error) (_ []Workload, err error) {
+	if p.retarget, err = NewRetarget(p.Input); err != nil {
+		return nil, fault.Unmet.Wrap(err)
 	}
-	return p.workloads, p.warnings, nil
+	for _, part := range parts {
+		err = errors.Join(err, part())
+	}
+	switch {
+	case err == nil:
+		return p.workloads, nil
+	case fault.KindOf(err) == fault.Failed:
+		return nil, fault.Unmet.Wrap(err)
+	}
+	return nil, err
 }
 
 type planner struct {
@@ -175,8 +176,11 @@ func (p *planner) warn(field, format string, args ...any) {
 	p.warnings = append(p.warnings, text)
 }
 
-// DefinitionsSuffix ends the name of the part of a workload that has its namespaces and CRDs.
-const DefinitionsSuffix = " definitions"
+// PreludeSuffix ends the name of the part of a workload that has its namespaces and CRDs.
+const PreludeSuffix = " definitions"
+
+// IsPrelude reports whether the workload is such a part.
+func (w Workload) IsPrelude() bool { return w.Definitions && strings.HasSuffix(w.Name, PreludeSuffix) }
 
 // add appends a workload made of objects, after one for their definitions if they have any.
 func (p *planner) add(w Workload, objects kubeyaml.Objects) error {
@@ -188,7 +192,7 @@ func (p *planner) add(w Workload, objects kubeyaml.Objects) error {
 		rest = definitions
 		w.When = AtOnce
 	} else if len(definitions) > 0 {
-		first := Workload{Name: w.Name + DefinitionsSuffix, Phase: w.Phase}
+		first := Workload{Name: w.Name + PreludeSuffix, Phase: w.Phase}
 		if err := p.add(first, definitions); err != nil {
 			return err
 		}

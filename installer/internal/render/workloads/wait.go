@@ -60,6 +60,11 @@ func Awaited(objects kubeyaml.Objects, namespace string) []Object {
 // String names the object as kubectl does.
 func (o Object) String() string { return strings.ToLower(o.Kind) + "/" + o.Name }
 
+// APIVersion is the one in which it is read.
+func (o Object) APIVersion() string {
+	return strings.TrimPrefix(strings.TrimPrefix(apiOf[o.Kind], "/apis/"), "/api/")
+}
+
 // Path returns where the API server serves the object.
 func (o Object) Path() string {
 	path := apiOf[o.Kind]
@@ -100,7 +105,7 @@ type liveObject struct {
 		Replicas, UpdatedReplicas, AvailableReplicas, ReadyReplicas     int
 		DesiredNumberScheduled, UpdatedNumberScheduled, NumberAvailable int
 		Conditions                                                      []condition
-		Phase                                                           string
+		Phase, UpdateRevision                                           string
 		Core, Monitoring                                                struct{ Status, Version string }
 	}
 }
@@ -159,4 +164,16 @@ func (l liveObject) pods(kind string) (have, want int) {
 		return min(ready, updated), want
 	}
 	return ready, want
+}
+
+// RollsTo returns the revision that a StatefulSet is giving all of its pods, or "".
+func (o Object) RollsTo(data []byte) string {
+	var live liveObject
+	if json.Unmarshal(data, &live) != nil || o.Kind != statefulSet {
+		return ""
+	}
+	if !live.Spec.UpdateStrategy.rollsAll() || live.Status.ObservedGeneration < live.Metadata.Generation {
+		return ""
+	}
+	return live.Status.UpdateRevision
 }

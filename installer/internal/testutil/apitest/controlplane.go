@@ -28,6 +28,8 @@ const TimedOut = "etcdserver: request timed out"
 // ControlPlane is a temporary directory with admin.conf and kubectl, whose requests reach a Server unless a Fault stops them.
 type ControlPlane struct {
 	kube.Client
+	// Root is put before each path on it.
+	Root string
 	Conn *remote.Conn
 
 	mu       sync.Mutex
@@ -59,7 +61,7 @@ func (s Server) ControlPlane(t *testing.T) *ControlPlane {
 		r.Out.URL.Host = s.address
 		r.Out.Header.Set("Authorization", "Bearer "+s.token)
 	}}
-	c := new(ControlPlane)
+	c := &ControlPlane{Root: t.TempDir()}
 	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.serve(w, r, behind) }))
 	front.TLS = config
 	front.StartTLS()
@@ -67,7 +69,7 @@ func (s Server) ControlPlane(t *testing.T) *ControlPlane {
 
 	address := netip.MustParseAddrPort(front.Listener.Addr().String())
 	c.Conn = remote.Local(t.Context())
-	c.Client = kube.ControlPlane{Conn: c.Conn, Address: address.Addr(), Port: address.Port(), Root: t.TempDir()}.Client()
+	c.Client = kube.ControlPlane{Conn: c.Conn, Address: address.Addr(), Port: address.Port(), Root: c.Root}.Client()
 	t.Cleanup(func() { _ = c.Conn.Close() })
 	encode := base64.StdEncoding.EncodeToString
 	// The server in the file is the endpoint, which a control plane must not depend on.
@@ -82,8 +84,9 @@ func (s Server) ControlPlane(t *testing.T) *ControlPlane {
 func (c *ControlPlane) Direct(t *testing.T) kube.Client {
 	t.Helper()
 	conf := strings.Replace(string(need(os.ReadFile(c.Root+kube.AdminConf))(t)), "/not-here", "", 1)
-	t.Setenv("HOME", t.TempDir()) // For kubectl's cache.
-	return need(kube.Kubeconfig{Path: WriteTemp(t, conf), BinDir: c.Root + "/usr/local/bin"}.Open(t.Context()))(t)
+	t.Setenv("HOME", t.TempDir()) // For helm's cache.
+	t.Setenv("PATH", c.Root+"/usr/local/bin")
+	return need(kube.Kubeconfig{Path: WriteTemp(t, conf), Local: c.Conn}.Open(t.Context()))(t).Client
 }
 
 func need[T any](value T, err error) func(*testing.T) T {
