@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -30,6 +31,7 @@ func (b *builder) readArchives(ctx context.Context) error {
 		if err := b.readArchive(ctx, archive, label); err != nil {
 			b.fail(label, err)
 		}
+		runtime.GC() // Or the heap may grow to twice a decompressor's window before that is collected.
 	}
 	b.later(b.archives.Close) // This runs before the scratch directory is removed, which Windows needs.
 	if ctx.Err() != nil {

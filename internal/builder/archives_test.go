@@ -120,7 +120,7 @@ func TestSavedLayersKeepTheirDigests(t *testing.T) {
 		fmt.Fprintf(&text, "line %d of %s\n", i, fetch.Sum([]byte{byte(i), byte(i >> 10)})[:i%50])
 	}
 	s.writeArchive("web.tar", dockerSave(t, newSaved(t, "web:1", "amd64", text.String())))
-	const want = "sha256:eb2b419461e33909b042499d6f0e72e8edf971ca28c3b6db54f76fa4ded6034c"
+	const want = "sha256:138b2c41586b86726f446b5e3c5bc98f4ada438ffb7a305e61b350bb89986421"
 	if got := bundletest.FindImage(s.build(), web1).Digest; got != want {
 		t.Errorf("the manifest's digest is %s, want %s", got, want)
 	}
@@ -163,7 +163,8 @@ func TestIndexWithPlatformsThatWereNotExported(t *testing.T) {
 	delete(files, blobPath(armImage.id())) // Its manifest alone is there.
 	elsewhere := archiveFiles{}
 	top := files.index(t, amd, arm, elsewhere.image(t, newSaved(t, "", "s390x", "c")), elsewhere.attestation(t, amd), files.attestation(t, arm))
-	s.writeArchive("web.tar", files.layout(t, withRefName(top, web1)))
+	referrer := annotated(elsewhere.attestation(t, arm), "io.containerd.manifest.subject", string(arm.Digest))
+	s.writeArchive("web.tar", files.layout(t, withRefName(top, web1), referrer))
 	wantImage(t, s.build(), web1, web)
 
 	s.setManifest("arches: [amd64, arm64]\nimageArchives: [web.tar]")

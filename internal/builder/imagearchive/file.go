@@ -25,8 +25,8 @@ const (
 
 	// The level and the block size decide a compressed layer's digest. The number of blocks in work does not.
 	gzipLevel  = 5
-	gzipBlock  = 1 << 20
-	gzipBlocks = 6
+	gzipBlock  = 256 << 10
+	gzipBlocks = 4
 )
 
 // compressions are not left to archives.Identify, whose zstd has no bound on its memory.

@@ -17,7 +17,9 @@ const (
 	layoutIndex = ocispec.ImageIndexFile
 	// containerdName has the full name, where OCI's own annotation often has only the tag.
 	containerdName = "io.containerd.image.name"
-	maxIndexDepth  = 4
+	// containerdSubject marks a signature or other referrer that was exported beside its image.
+	containerdSubject = "io.containerd.manifest.subject"
+	maxIndexDepth     = 4
 )
 
 // errLeftOut marks an image that an index lists and the archive does not hold. containerd exports the whole
@@ -45,7 +47,7 @@ func (a *archive) layoutEntries() (entries []entry, err error) {
 	l := &layout{archive: a, loaded: map[digest.Digest]outcome{}}
 	for _, d := range index.Manifests {
 		name := cmp.Or(d.Annotations[containerdName], d.Annotations[ocispec.AnnotationRefName])
-		if oci.AttestationOf(d) == "" {
+		if isAttachment := oci.AttestationOf(d) != "" || d.Annotations[containerdSubject] != ""; !isAttachment {
 			entries = append(entries, newEntry(name, func() (*manifest, error) { return l.load(d, 0) }))
 		}
 	}
