@@ -31,7 +31,7 @@ func packageFiles(dir string) []string {
 func readLocal(t *testing.T, entry manifest.OperatingSystem, others ...manifest.OperatingSystem) (LocalPackages, error) {
 	t.Helper()
 	m := &manifest.Manifest{}
-	m.Spec.OperatingSystems = append(others, entry)
+	m.Spec.OperatingSystems = append([]manifest.OperatingSystem{entry}, others...)
 	local, errs := ReadLocalPackages(t.Context(), m, entry)
 	return local, errors.Join(errs...)
 }
