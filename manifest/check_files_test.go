@@ -38,6 +38,26 @@ func TestPathsOfHostFiles(t *testing.T) {
 	equal(t, "the first", c.Spec.System.Files[0], HostFile{Name: "模型 v2.bin", Path: "/opt/models/模型 v2.bin", Mode: "0644", Role: RoleControlPlane})
 }
 
+func TestNamesOfTheManifestsFiles(t *testing.T) {
+	for file, want := range map[string]string{
+		"https://a.example/%E6%A8%A1%E5%9E%8B%20v2.bin?key=1": "模型 v2.bin",
+		"conf/.env":                        ".env",
+		"https://a.example/":               "",
+		"https://a.example/a%0Ab":          "",
+		"{name: ../a, localPath: a}":       "",
+		strings.Repeat("a", maxFileName+1): "",
+	} {
+		m, _, err := ParseManifest("m.yaml", []byte("apiVersion: "+APIVersion+"\nkind: Manifest\nspec:\n  files:\n  - "+file))
+		if want == "" && !strings.HasPrefix(fmt.Sprint(err), "m.yaml:5:") {
+			t.Errorf("%s: %v", file, err)
+		} else if want != "" {
+			if err != nil || m.Spec.Files[0].Name != want {
+				t.Errorf("%s: %v, %v", file, m, err)
+			}
+		}
+	}
+}
+
 func TestBadHostFiles(t *testing.T) {
 	for file, want := range map[string]string{
 		"{path: /opt/b}":                           "name: missing",

@@ -214,9 +214,9 @@ func (l *loader) files(files []ManifestFile) {
 			continue
 		}
 		l.localFile(field+".localPath", f.LocalPath)
-		if f.Name = cmp.Or(f.Name, path.Base(source)); !pathWord.MatchString(f.Name) {
-			l.Errorf(field+".name", "%s cannot be a file's name in the bundle; give a name of letters, digits and . _ -", quote(f.Name))
-		} else if line, ok := seen[f.Name]; ok {
+		f.Name = cmp.Or(f.Name, path.Base(source))
+		l.apply(field+".name", &f.Name, fileName)
+		if line, ok := seen[f.Name]; ok && f.Name != "" {
 			l.Errorf(field+".name", "the file on line %d is named %s too; give one of them another name", line, quote(f.Name))
 		}
 		seen[f.Name] = l.Line(field)

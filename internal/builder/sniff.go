@@ -17,8 +17,7 @@ import (
 )
 
 var (
-	yamlExtensions     = []string{".yaml", ".yml", ".json"}
-	templateExtensions = []string{".tmpl", ".tpl", ".template", ".gotmpl", ".j2"}
+	yamlExtensions = []string{".yaml", ".yml", ".json"}
 
 	// namesType spares other files the parser, which takes many times their size in memory.
 	namesType = regexp.MustCompile(`apiVersion["']?\s*:\s*["']?[\w./-]*v\d|kind["']?\s*:\s*["']?[A-Z]`)
@@ -37,8 +36,7 @@ func isKubernetesYAML(name string, data []byte) bool {
 	if err != nil || !hasTypeKey(text) {
 		return false
 	}
-	startsSo := startsAsObject.Match(text) && !hasExtension(name, templateExtensions...)
-	if !startsSo && !hasExtension(name, yamlExtensions...) {
+	if !startsAsObject.Match(text) && !hasExtension(name, yamlExtensions...) {
 		if _, err := kubeyaml.Parse(data); err != nil {
 			return false
 		}

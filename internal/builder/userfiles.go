@@ -17,6 +17,9 @@ import (
 	"kkbundle.dev/kkbundle/manifest"
 )
 
+// templateExtensions mark a file that need not be valid YAML yet.
+var templateExtensions = []string{".tmpl", ".tpl", ".template", ".gotmpl", ".j2"}
+
 // resolveUserFile carries one of the Manifest's files: as an addon's YAML if it is Kubernetes YAML, and otherwise under files/.
 func (b *builder) resolveUserFile(ctx context.Context, f manifest.ManifestFile) error {
 	asYAML := yamlRequest{owner: catalog.FilesOwner, written: f.Name, path: b.Manifest.Resolve(f.LocalPath), sha256: f.SHA256}
@@ -42,7 +45,15 @@ func (b *builder) resolveUserFile(ctx context.Context, f manifest.ManifestFile) 
 	if isKubernetesYAML(f.Name, data) {
 		it.moveTo(asYAML.file())
 		it.keep(data)
-		return b.carryYAML(ctx, asYAML, it, data)
+		err := b.carryYAML(ctx, asYAML, it, data)
+		bad, isBad := errors.AsType[*problem](err)
+		if !isBad {
+			return err
+		}
+		if !hasExtension(f.Name, templateExtensions...) {
+			bad.fix = "correct the file; to carry it as it is, without its images, give it a name that ends in .tmpl"
+			return bad
+		}
 	}
 	if it.moveTo(plain); data == nil && hasExtension(f.Name, ".yaml", ".yml") {
 		b.note(artifact.NoteWarning, plain.Path, "it is over %d MiB, so no images were looked for in it; if it is Kubernetes YAML, split it", kubeyaml.MaxSize>>20)

@@ -37,7 +37,6 @@ func TestWhatCountsAsKubernetesYAML(t *testing.T) {
 		{"values.yaml", "extra:\n- {apiVersion: v1, kind: Pod}\n", false},
 		{"install.sh", "kubectl apply -f - <<EOF\n" + object + "EOF\n", false},
 		{"README.md", "Apply this:\n\n---\n" + object, false},
-		{"app.yaml.tmpl", broken, false},
 		{"empty.yaml", "", false},
 	} {
 		if got := isKubernetesYAML(file.name, []byte(file.content)); got != file.want {
@@ -53,10 +52,14 @@ func TestFilesOfEveryKind(t *testing.T) {
 - {name: huge.yaml, url: "https://files.test/unsized"}
 - https://files.test/model.bin
 - https://files.test/nothing
-- https://files.test/app.yaml`)
+- https://files.test/app.yaml
+- 模型 v2.bin
+- app.yaml.tmpl
+- 应用 (1).yaml`)
 	content := map[string]string{
 		"config.yaml": "port: 80\n", "empty.yaml": "", "huge.yaml": strings.Repeat("#", kubeyaml.MaxSize+1),
 		"model.bin": "\x00weights", "nothing": "", "app.yaml": pod("app:1"),
+		"app.yaml.tmpl": pod(`"{{ .image }}"`), "模型 v2.bin": "权重", "应用 (1).yaml": pod("app:1"),
 	}
 	for name, text := range content {
 		s.write(name, text)
@@ -75,7 +78,7 @@ func TestFilesOfEveryKind(t *testing.T) {
 	bundle := s.build()
 	for name, want := range content {
 		file, _ := catalog.UserFile(bundle.Index(), name)
-		if isPlain := file.Path == "files/"+name; isPlain == (name == "app.yaml") || string(entry(t, bundle, file.Path)) != want {
+		if isPlain := file.Path == "files/"+name; isPlain == (want == pod("app:1")) || string(entry(t, bundle, file.Path)) != want {
 			t.Errorf("%s: %+v", name, file)
 		}
 	}
