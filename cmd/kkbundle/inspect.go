@@ -71,7 +71,7 @@ func withPackages(cmd *cobra.Command, b *artifact.Bundle) *artifact.Index {
 		if f.Component != artifact.Repository || len(f.Packages) > 0 {
 			continue
 		}
-		iso, err := openBundledISO(b, f)
+		iso, err := repo.OpenBundled(b, f)
 		if err == nil {
 			index.Files[i].Packages, err = iso.Packages()
 		}
@@ -80,14 +80,6 @@ func withPackages(cmd *cobra.Command, b *artifact.Bundle) *artifact.Index {
 		}
 	}
 	return &index
-}
-
-func openBundledISO(b *artifact.Bundle, f artifact.File) (*repo.ISO, error) {
-	section, err := b.Section(f.Path)
-	if err != nil {
-		return nil, err
-	}
-	return repo.OpenISO(section, section.Size())
 }
 
 func describeBundle(b *artifact.Bundle) string {

@@ -189,7 +189,7 @@ func verifyCoverage(cmd *cobra.Command, b *artifact.Bundle, want coverage) error
 
 // packagesLacking returns those of a cluster's extra packages that an ISO cannot supply.
 func packagesLacking(b *artifact.Bundle, f artifact.File, cluster *manifest.Cluster) ([]string, error) {
-	iso, err := openBundledISO(b, f)
+	iso, err := repo.OpenBundled(b, f)
 	if err == nil {
 		err = iso.Suits(*f.OS)
 	}

@@ -160,7 +160,7 @@ func scrub(key string, value any) any {
 		case strings.Contains(v, "\n"): // an armoured key
 		case strings.Contains(v, "://"):
 			return fetch.Public(v)
-		case key == "localPath" || key == "path" || key == "valuesFile" || key == "key":
+		case key == "localPath" || key == "localPackages" || key == "path" || key == "valuesFile" || key == "key":
 			return filepath.Base(v)
 		}
 	}
