@@ -321,13 +321,14 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 		remarks += public + " is the public key; it should reach the far side by another way than the bundle\n"
 	}
 	steps = append(steps, binary+" verify"+bundle)
-	if len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0 {
-		steps = append(steps, binary+" install"+bundle+cluster)
-	} else if f.Cluster != nil && len(f.Cluster.Spec.Hosts) == 0 {
+	switch {
+	case f.Cluster != nil && len(f.Cluster.Spec.Hosts) == 0:
 		steps = append(steps, binary+" deploy"+bundle+cluster+" --kubeconfig KUBECONFIG")
-	} else if f.Cluster != nil {
+	case f.Cluster != nil && f.Cluster.AddonsOnly:
 		steps = append(steps, binary+" deploy"+bundle+cluster)
-	} else if len(report.Images) > 0 {
+	case len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0:
+		steps = append(steps, binary+" install"+bundle+cluster)
+	case len(report.Images) > 0:
 		steps = append(steps, binary+" push"+bundle+" --to REGISTRY")
 	}
 	if len(installers) > 1 {

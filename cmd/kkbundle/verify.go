@@ -46,10 +46,11 @@ check every step of an upgrade from that version.`,
 					return err
 				}
 				want.cluster.AddonsOnly = want.cluster.AddonsOnly || addonsOnly
-			} else if want.localStorage {
-				return fault.Invalid.Errorf("--with-local-storage needs -f")
-			} else if addonsOnly {
-				return fault.Invalid.Errorf("--addons-only needs -f")
+			}
+			for _, name := range []string{"with-local-storage", "addons-only"} {
+				if given, _ := cmd.Flags().GetBool(name); given && want.cluster == nil {
+					return fault.Invalid.Errorf("--%s needs -f", name)
+				}
 			}
 			if cmd.Flags().Changed("from") {
 				from, err := kubeversion.Parse(want.from)

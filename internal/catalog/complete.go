@@ -78,8 +78,12 @@ func Complete(m *manifest.Manifest, c *manifest.Cluster, options Options) (*Addi
 	versions := cp.bundle.versions(artifact.Kubeadm)
 	newest := kubeversion.For(kubeversion.Version{Major: 1, Minor: kubeversion.NewestMinor})
 
+	cp.hasCharts = len(m.Spec.Charts) > 0
 	if c != nil && c.AddonsOnly {
-		cp.helmForAddons(c, newest)
+		cp.hasCharts = cp.hasCharts || hasCharts(c)
+		if version, err := kubeversion.Parse(c.Spec.Kubernetes.Version); err == nil {
+			newest = kubeversion.For(version)
+		}
 		c = nil
 	}
 	etcdService := c == nil
@@ -149,6 +153,8 @@ type completer struct {
 	m       *manifest.Manifest
 	options Options
 	locked  *inventory
+	// hasCharts means that the bundle has one that only a deploy, or no known cluster, will install.
+	hasCharts bool
 }
 
 func (cp *completer) suitable(t kubeversion.Traits) kubeversion.Components {
@@ -172,19 +178,6 @@ func (cp *completer) decide(c *manifest.Cluster) (Decisions, error) {
 	d, _, err := Decide(c, index, nil)
 	d.LocalStorage = d.LocalStorage || cp.options.LocalStorage
 	return d, err
-}
-
-// helmForAddons adds the one thing that a deploy needs besides the addons.
-func (cp *completer) helmForAddons(c *manifest.Cluster, t kubeversion.Traits) {
-	if !hasCharts(c) || cp.bundle.has(artifact.Helm) {
-		return
-	}
-	if version, err := kubeversion.Parse(c.Spec.Kubernetes.Version); err == nil {
-		t = kubeversion.For(version)
-	}
-	version := append(cp.locked.versions(artifact.Helm), cp.suitable(t).Helm)[0]
-	cp.Components = append(cp.Components, AddedComponent{artifact.Helm, version, "chart addons"})
-	cp.bundle.files = append(cp.bundle.files, artifact.File{Component: artifact.Helm, Version: version})
 }
 
 // cluster adds what one Cluster needs.
@@ -248,7 +241,7 @@ func (cp *completer) companions(t kubeversion.Traits, anyNetwork bool) {
 	if cp.bundle.has(artifact.Harbor) {
 		w.harbor()
 	}
-	if len(cp.m.Spec.Charts) > 0 && cp.bundle.has(artifact.Kubeadm) {
+	if cp.hasCharts {
 		w.file(nodes, "charts", artifact.Helm)
 	}
 	d := Decisions{KubernetesVersion: t.Version.String()}
@@ -323,7 +316,8 @@ func (cp *completer) addNetwork(f NetworkFile) {
 
 // unlessLocked returns a default, or what the lock has in its place: the defaults move from one release of kkbundle to the next.
 func (cp *completer) unlessLocked(t kubeversion.Traits, byDefault string, locked []string) string {
-	if len(locked) == 0 || slices.Contains(locked, byDefault) || !slices.Contains(cp.locked.versions(artifact.Kubeadm), t.Version.String()) {
+	isOtherRelease := cp.bundle.has(artifact.Kubeadm) && !slices.Contains(cp.locked.versions(artifact.Kubeadm), t.Version.String())
+	if len(locked) == 0 || slices.Contains(locked, byDefault) || isOtherRelease {
 		return byDefault
 	}
 	return locked[0]

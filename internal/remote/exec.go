@@ -160,7 +160,7 @@ func LookPath(name string) (string, error) {
 }
 
 func findBinary(name, dir string, env []string) (string, error) {
-	if strings.Contains(name, "/") {
+	if filepath.Base(name) != name {
 		if !filepath.IsAbs(name) {
 			name = filepath.Join("/", dir, name)
 		}

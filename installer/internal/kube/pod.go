@@ -123,6 +123,8 @@ func (p Pod) Problem() (problem, container string) {
 		return problem, ""
 	}
 	switch state := all[i].State; {
+	case state.Waiting != nil && state.Waiting.Reason == "CrashLoopBackOff": // Its message only names the pod again.
+		problem = state.Waiting.Reason
 	case state.Waiting != nil:
 		problem = strings.TrimSpace(state.Waiting.Reason + " " + state.Waiting.Message)
 	case state.Terminated != nil:

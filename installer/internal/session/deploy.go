@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"kkbundle.dev/kkbundle/artifact"
@@ -85,6 +86,9 @@ func (s *Session) PlanDeploy(ctx context.Context) error {
 		return fault.Unmet.Errorf("no API server of %s answers, and nothing was changed: 'kkbundle status' says why%s", c.State.Name, s.ListFindings())
 	case !hasScripts(s.File):
 		s.excuseIdleHosts()
+	}
+	if was := c.State.Registry; was != "" && was != c.Registry.Destination.Registry {
+		s.refuse(preflight.CheckDecisions, fmt.Errorf("the cluster's registry is %s, and the file's is %s", was, c.Registry.Destination.Registry), "put the old registry.privateRegistry back")
 	}
 	c.Select()
 	s.leaveUncarried(ctx)

@@ -51,8 +51,8 @@ func (d *Deployer) chart(ctx context.Context, w workloads.Workload, applied appl
 	if err != nil {
 		return nil, err
 	}
-	if was.Trial != nil && was.Trial.Reversible && live.isDeployed() { // Going back from a version that has never worked is no downgrade.
-		serving.Chart.Metadata.Version = was.Trial.Version
+	if t, isNew := d.openTrial(ctx, applied, key, live.awaited()); !isNew && t.Reversible && serving.Revision > 0 {
+		serving.Chart.Metadata.Version = t.Version // Going back from a version that has never worked is no downgrade.
 	}
 	if serving.isNewerThan(version) && !d.options.AllowDowngrade {
 		return nil, d.downgrade(fmt.Errorf("the release %s runs %s of its chart, and %s is older", c.Release, serving.Chart.Metadata.Version, c.Source))
@@ -142,10 +142,13 @@ func (c *chartChange) recover(ctx context.Context) (release, error) {
 	if err != nil || live.isDeployed() || live.lastDeployed == 0 {
 		return live, err
 	}
-	if was := c.applied.about(c.key); was.Trial != nil && was.Trial.Of == c.sum {
+	good := live.lastDeployed
+	if t := c.applied.about(c.key).Trial; t != nil && t.Of == c.sum {
 		return live, nil
+	} else if t != nil && t.Reversible {
+		good = min(good, t.Revision)
 	}
-	if err := c.helmRollback(ctx, live, live.lastDeployed); err != nil {
+	if err := c.helmRollback(ctx, live, good); err != nil {
 		return live, engine.Explain(err, nil, "see 'helm history', and 'helm rollback' to a revision that worked")
 	}
 	return c.release(ctx, c.w.Chart)

@@ -56,12 +56,21 @@ func (d *Deployer) Departed(ctx context.Context, _ *cluster.Host) (work engine.W
 		if slices.ContainsFunc(slices.Concat(d.Spec.Addons, d.LeftAddons), func(a manifest.Addon) bool { return a.Name == name }) {
 			return nil, engine.Explain(fmt.Errorf("--remove %s: the file still has that addon", name), nil, "take it out of the file first")
 		}
+		if rest.of("addon "+name)+rest.of("addon "+name+" chart") != "" {
+			return nil, engine.Explain(fmt.Errorf("--remove %s: an earlier kkbundle applied it, and did not record what it is made of", name), nil, "remove it with helm or kubectl")
+		}
 		d.Notef("--remove %s: no addon of that name is on record, so there is nothing to remove", name)
 	}
-	if d.onlyAddons || len(d.LeftAddons) > 0 {
-		return work, nil
-	}
+	maps.DeleteFunc(rest, func(key string, _ []byte) bool { return !d.answersFor(key) })
 	return append(work, d.forgetOthers(rest)...), nil
+}
+
+// answersFor reports whether a key with no workload in this run means that the file no longer has one.
+func (d *Deployer) answersFor(key string) bool {
+	if !strings.HasPrefix(key, stateKey("addon ")) {
+		return !d.onlyAddons && key != stateKey(storageKey) && key != lockKey && !strings.HasPrefix(key, aboutPrefix)
+	}
+	return !slices.ContainsFunc(d.LeftAddons, func(a manifest.Addon) bool { return strings.HasPrefix(key+"_", stateKey("addon "+a.Name+" ")) })
 }
 
 // keysOf returns all keys of the state that belong with a workload's.
@@ -94,10 +103,8 @@ func (d *Deployer) forget(ctx context.Context, key string) error {
 // forgetOthers drops the rest of the state: parts of the cluster that were turned off, and addons of which too little is known to remove them.
 func (d *Deployer) forgetOthers(rest appliedState) (work engine.Work) {
 	for _, key := range slices.Sorted(maps.Keys(rest)) {
-		if key != stateKey(storageKey) && key != lockKey && !strings.HasPrefix(key, aboutPrefix) {
-			what := "forget " + strings.ReplaceAll(key, "_", " ") + ", which has left the file; what it installed STAYS until you remove it with helm or kubectl"
-			work.Add(what, func(ctx context.Context) error { return d.forget(ctx, key) })
-		}
+		what := "forget " + strings.ReplaceAll(key, "_", " ") + ", which has left the file; what it installed STAYS until you remove it with helm or kubectl"
+		work.Add(what, func(ctx context.Context) error { return d.forget(ctx, key) })
 	}
 	return work
 }

@@ -110,6 +110,9 @@ func (s site) checks() {
 		"the claim plain asks for the default StorageClass", "neither the bundle nor the registry has the image", "5 checks failed, and nothing was changed")
 	s.deploy(web("1.0.0", "7"), fault.Unmet, "the bundle lacks the image "+image+":7")
 	s.deploy(web("1.0.0", `{{ required "say which tag" .Values.tag }}`), fault.Unmet, "say which tag")
+	d = web("1.0.0", "1")
+	d.valuesFile = "lost.yaml"
+	catalogtest.Lacks(s, s.deploy(d, fault.Unmet, "lost.yaml does not exist", "put the file there"), "build the bundle again")
 	if exists, err := s.api.Exists(s.Context(), kube.CorePath(s.ns, "", "")); exists || err != nil {
 		s.Fatalf("the namespace was made: %v", err)
 	}

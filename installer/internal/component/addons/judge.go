@@ -112,15 +112,24 @@ func (j judge) checkOne(ctx context.Context, o workloads.Object, live []byte) er
 			found.pod = pod
 			found.problem, found.container = pod.Problem()
 		}
-		// A StatefulSet waits for a broken pod even when it has a template that would replace it: https://github.com/kubernetes/kubernetes/issues/67250
-		if revision := o.RollsTo(live); isStuck && j.unsticks && revision != "" && pod.Metadata.Labels["controller-revision-hash"] != revision && pod.IsOwnedBy(o.Name) {
-			remote.Note(ctx, "deleting the pod "+pod.Metadata.Name+", which is not ready and is of another revision")
-			if err := j.api.Delete(ctx, pod.Path()); err != nil {
+		if isStuck && j.unsticks {
+			if err := j.unstick(ctx, o, live, pod); err != nil {
 				return err
 			}
 		}
 	}
 	return found
+}
+
+// unstick deletes a pod that is not ready, if its StatefulSet has another template by now. That would wait for it for ever:
+// https://github.com/kubernetes/kubernetes/issues/67250
+func (j judge) unstick(ctx context.Context, o workloads.Object, live []byte, pod kube.Pod) error {
+	revision := o.RollsTo(live)
+	if revision == "" || pod.Metadata.Labels["controller-revision-hash"] == revision || !pod.IsOwnedBy(o.Name) {
+		return nil
+	}
+	remote.Note(ctx, "deleting the pod "+pod.Metadata.Name+", which is not ready and is of another revision")
+	return j.api.Delete(ctx, pod.Path())
 }
 
 func (j judge) checkSteady(o workloads.Object, pods []kube.Pod) error {
@@ -186,8 +195,10 @@ func (j judge) events(ctx context.Context, stuck *notReady) (lines []string) {
 		case e.Type != "Warning":
 		case pod.Metadata.Name != "":
 			matters = about.UID == pod.Metadata.UID
-		case about.Kind != "Pod":
-			matters = about.Name == stuck.object.Name || about.Kind == "ReplicaSet" && strings.HasPrefix(about.Name, stuck.object.Name+"-")
+		case about.Kind == "ReplicaSet":
+			matters = strings.HasPrefix(about.Name, stuck.object.Name+"-")
+		default:
+			matters = about.Kind == stuck.object.Kind && about.Name == stuck.object.Name
 		}
 		if line := e.Reason + ": " + strings.Join(strings.Fields(e.Message), " "); matters {
 			lines = append(slices.DeleteFunc(lines, func(other string) bool { return other == line }), line)

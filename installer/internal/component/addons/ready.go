@@ -22,8 +22,10 @@ const readyTimeout = 5 * time.Minute
 // awaiting returns the work of waiting for a workload, unless it is ready and will stay as it is.
 func (d *Deployer) awaiting(ctx context.Context, w workloads.Workload, changes bool) engine.Work {
 	j := judge{api: d.api()}
-	isReady := len(w.Wait) == 0 || !changes && d.Up() && j.check(ctx, w.Wait) == nil
-	if isReady {
+	if len(w.Wait) == 0 {
+		return nil
+	}
+	if !changes && d.Up() && j.check(ctx, w.Wait) == nil {
 		return nil
 	}
 	return engine.Do("wait for "+w.Name, func(ctx context.Context) error { return d.awaitWorkload(ctx, j, w, d.options.Timeout) })
@@ -130,7 +132,8 @@ func (d *Deployer) lookAt(ctx context.Context, parts []workloads.Workload, appli
 			}
 			w.Wait = live.awaited()
 		}
-		isReady := len(w.Wait) == 0 || d.Up() && d.steadyJudge().check(ctx, w.Wait) == nil
+		runs := d.Up() && d.steadyJudge().check(ctx, w.Wait) == nil
+		isReady := runs || len(w.Wait) == 0
 		proven = proven && isReady && applied.about(applied.keyOf(*w)).Trial == nil
 	}
 	return proven, nil

@@ -75,7 +75,8 @@ func (d *Deployer) Review(ctx context.Context, lacks func(context.Context, []str
 			r.report(Chart, len(earlier) > 0 && d.helm != nil && r.looksUp(p), p, p.failure, fixChart)
 			continue
 		}
-		if err := errors.Join(r.apis(ctx, p, earlier), r.images(ctx, p, lacks), r.claims(ctx, p)); err != nil {
+		r.images(ctx, p, lacks)
+		if err := errors.Join(r.apis(ctx, p, earlier), r.claims(ctx, p)); err != nil {
 			return nil, fmt.Errorf("addon %s: %w", p.w.Addon.Name, err)
 		}
 	}
@@ -110,7 +111,9 @@ func (r *reviewer) apis(ctx context.Context, p *preview, earlier []*preview) err
 		isNamed := p.refusal != nil && strings.Contains(p.refusal.Error(), `"`+ref.Kind+`"`)
 		refusalIsAboutKinds = refusalIsAboutKinds || isNamed
 		// A hook may come after the chart's own CRDs. Without the cluster, a chart may choose other versions than it will.
-		isComing := slices.Contains(coming, ref.APIVersion+"/"+ref.Kind) || hookOf(o) != "" && slices.Contains(p.objects.APIs(), ref.APIVersion+"/"+ref.Kind)
+		api := ref.APIVersion + "/" + ref.Kind
+		isOwn := hookOf(o) != "" && slices.Contains(p.objects.APIs(), api)
+		isComing := isOwn || slices.Contains(coming, api)
 		isGuess := p.refusal != nil && !isNamed
 		if isComing || isGuess {
 			continue
@@ -132,20 +135,20 @@ func isCustom(ref kube.Ref) bool {
 }
 
 // images checks that each is in the bundle or, if it is named in the site's registry, there.
-func (r *reviewer) images(ctx context.Context, p *preview, lacks func(context.Context, []string) ([]string, error)) error {
+func (r *reviewer) images(ctx context.Context, p *preview, lacks func(context.Context, []string) ([]string, error)) {
 	if p.lacking != nil {
 		for line := range strings.Lines(p.lacking.Error()) {
 			cause, _, _ := strings.Cut(line, ": build it")
 			r.report(Images, p.refusal != nil, p, errors.New(cause), fixImages)
 		}
-		return nil
+		return
 	}
 	others := slices.DeleteFunc(p.objects.Images(), func(image string) bool {
 		tagged, _, _ := strings.Cut(image, "@")
 		return !r.retarget.IsInRegistry(image) || r.retarget.Digests[image]+r.retarget.Digests[tagged] != ""
 	})
 	if len(others) == 0 {
-		return nil
+		return
 	}
 	absent, err := lacks(ctx, others)
 	if err != nil { // An install may be about to start the registry.
@@ -154,5 +157,4 @@ func (r *reviewer) images(ctx context.Context, p *preview, lacks func(context.Co
 	for _, image := range absent {
 		r.report(Images, p.w.When == workloads.Never, p, fmt.Errorf("neither the bundle nor the registry has the image %s", image), "list its source in the Manifest, or push it to the registry")
 	}
-	return nil
 }

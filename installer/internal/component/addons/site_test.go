@@ -121,9 +121,9 @@ func (s site) check(err error) {
 // A delivery is a bundle and the file that goes with it.
 type delivery struct {
 	// version is that of the chart "web", which has these templates, and of the image acme.test/shop/web.
-	version   string
-	templates map[string]string
-	values    string
+	version            string
+	templates          map[string]string
+	values, valuesFile string
 	// yaml, if set, is the addon "extra". content changes the image under its tag.
 	yaml, content string
 	options       installer.DeployOptions
@@ -159,7 +159,7 @@ func (s site) options(d delivery, out io.Writer) installer.DeployOptions {
 			chart[path.Join("templates", name)] = []byte(text)
 		}
 		b.File(artifact.File{Path: catalog.ChartPath("web", "web", d.version), Component: artifact.Chart, Name: "web", Version: d.version}, chart.Archive())
-		addons = append(addons, "{name: web, namespace: NS, sources: {chart: {name: web, path: charts, values: ["+d.values+"]}}}")
+		addons = append(addons, "{name: web, namespace: NS, sources: {chart: {name: web, path: charts, valuesFile: '"+d.valuesFile+"', values: ["+d.values+"]}}}")
 	}
 	if d.yaml != "" {
 		b.File(artifact.File{Path: catalog.YAMLPath("extra", "extra.yaml"), Component: artifact.YAML, Name: "extra"}, []byte(d.yaml))

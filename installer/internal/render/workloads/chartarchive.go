@@ -26,11 +26,12 @@ type ChartFiles map[string][]byte
 func ReadChart(source catalog.Source, open catalog.Opener) (ChartFiles, error) {
 	var archive io.ReadCloser
 	var err error
-	if info, statErr := os.Stat(source.LocalPath); source.InBundle() {
+	switch info, _ := os.Stat(source.LocalPath); {
+	case source.InBundle():
 		archive, err = open(source.File.Path)
-	} else if statErr == nil && info.IsDir() {
+	case info != nil && info.IsDir():
 		return readChartDirectory(os.DirFS(source.LocalPath))
-	} else {
+	default:
 		archive, err = os.Open(source.LocalPath)
 	}
 	if err != nil {
