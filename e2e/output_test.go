@@ -57,7 +57,7 @@ func TestOutput(t *testing.T) {
 			for key in /etc/kubernetes/pki/*.key /etc/ssl/registry/ssl/*-key.pem; do sed -n 3p $key; done
 			awk '/client-(key|certificate)-data/ {print substr($2, 900, 60)}' /etc/kubernetes/admin.conf`).Must(t))
 		encoded := base64.StdEncoding.EncodeToString([]byte("ops:" + password))
-		one.Sh(`log=$(echo /var/log/pods/kube-system_etcd*/etcd)/9.log
+		one.Sh(`log=$(ls -dt /var/log/pods/kube-system_etcd*/etcd | sed -n 1p)/9.log
 			{ echo "planted $1 $2 abcdef.0123456789abcdef"; cat /etc/kubekey/registry/credential /etc/kubernetes/pki/ca.key /etc/kubernetes/admin.conf; } >$log`,
 			password, encoded).Must(t)
 		s.Kkbundle("diagnose", "-f", "cluster.yaml", "-o", "out.tar.gz").Want(t, 0, "wrote out.tar.gz")
@@ -66,7 +66,10 @@ func TestOutput(t *testing.T) {
 			"/hosts/node1/state.json", "/cluster/events.txt", "NOMINATED NODE", "other.example", "node2 failed in step post-install")
 		lacks(t, "the archive", all, append(secrets, "pa$$", encoded, scripted, "abcdef.0123456789abcdef", "PRIVATE KEY", "/missing.txt")...)
 	})
-	t.Run("images that are pushed later", func(t *testing.T) { testLaterImages(t, s, two, embeddedRegistry) })
+	t.Run("images that are pushed later", func(t *testing.T) {
+		two.Run("rm", "/root/closed").Must(t)
+		testLaterImages(t, s, two, embeddedRegistry)
+	})
 	t.Run("diagnose an application", func(t *testing.T) { testApplicationDiagnosis(t, s) })
 	t.Run("with no file", func(t *testing.T) { testWithNoFile(t, s) })
 	t.Run("status with faults", func(t *testing.T) {

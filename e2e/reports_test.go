@@ -171,6 +171,13 @@ func TestReportsDocker(t *testing.T) {
 	docker.wantCopyKept(t, h)
 	wantNoReset(t, read(t, installLog))
 
+	const later, renamed = "ghcr.io/acme/web:1", embeddedRegistry + "/acme/web:1"
+	pushed := s.Kkbundle("push", "-a", s.shellBundle(t, "later.tar.gz", later, "docker.io/acme/db:1"), "-f", "cluster.yaml").Must(t)
+	contains(t, "the output", pushed, "pods must name "+later+" as "+renamed)
+	lacks(t, "the output", pushed, "acme/db")
+	s.wantNewPod(t, "renamed", "node1", renamed)
+	s.wantNewPod(t, "hub", "node1", "acme/db:1")
+
 	docker.wantRestored(t, s, h)
 	equal(t, "Docker's settings", h.Run("docker", "info", "--format", settings).Must(t), "cgroupfs [owner=site]")
 	equal(t, "their volume", h.Run("cat", theirs).Output(), "theirs")

@@ -117,7 +117,7 @@ type Registry struct {
 	Address string `json:"address"`
 	// Type is "embedded", "harbor" or "existing".
 	Type string `json:"type"`
-	// Host runs it or, for an existing one, is where it was asked from.
+	// Host runs it or, for an existing one and with no Cluster file, may be only where it was asked from.
 	Host string `json:"host"`
 	Health
 }
