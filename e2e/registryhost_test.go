@@ -25,7 +25,7 @@ func TestRegistryHost(t *testing.T) {
 		unchanged(t, s.Hosts, func() { s.Kkbundle("survey", "-f", "cluster.yaml", "-o", "surveyed.yaml").Must(t) })
 		lacks(t, "the Manifest", read(t, "surveyed.yaml"), password, "10.77.0.", "PRIVATE KEY")
 		write(t, "pinned.yaml", pinToLab(t, s, "surveyed.yaml"))
-		s.bundle = "bundle.tar.gz"
+		s.bundle = lab.Path("bundle.tar.gz")
 		s.Build("-m", "pinned.yaml", "-f", "cluster.yaml").Must(t)
 		s.Kkbundle("verify", "-f", "cluster.yaml").Must(t)
 	})
