@@ -313,7 +313,7 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 	}
 	if f.cluster != "" {
 		cluster = " -f " + remote.Quote(filepath.Base(f.cluster))
-		carry += ", with the Cluster file and the values files and hook materials beside it,"
+		carry += ", with the Cluster file and the values files and local materials beside it,"
 	}
 	if f.Writer.SignKey != nil {
 		public := remote.Quote(strings.TrimSuffix(filepath.Base(f.signKey), ".key") + ".pub")

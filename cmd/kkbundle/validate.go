@@ -55,7 +55,11 @@ func writeVerdict(cmd *cobra.Command, path string, v manifest.Verdict) {
 		return
 	}
 	if v.Manifest != nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Manifest with %s\n", path, progress.Count(len(v.Manifest.Spec.Images), "image"))
+		images := progress.Count(len(v.Manifest.Spec.Images), "image")
+		if n := len(v.Manifest.Spec.ImageArchives); n > 0 {
+			images += " and " + progress.Count(n, "image archive")
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Manifest with %s\n", path, images)
 	}
 	if v.Cluster != nil && v.Cluster.AddonsOnly {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: a valid Cluster with no hosts and %s, for deploy\n", path, progress.Count(len(v.Cluster.Spec.Addons), "addon"))

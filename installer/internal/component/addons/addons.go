@@ -203,7 +203,7 @@ func (d *Deployer) scripts(ctx context.Context, list string, scripts []manifest.
 			return nil, err
 		}
 		for _, change := range own {
-			work.Add(change.What+" on "+h.Name, change.Apply)
+			work.Add(change.What+" on "+h.Name, change.Apply, change.Sends...)
 		}
 	}
 	return work, nil
