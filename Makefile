@@ -46,9 +46,10 @@ portable:
 	GOOS=darwin GOARCH=arm64 go build ./...
 	GOOS=windows GOARCH=amd64 go build ./...
 
-# The packages with tests that need root or heavy binaries.
+# The tests that need root or heavy binaries, without the others of their packages.
+INTEGRATION = $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)
 integration:
-	$(TEST) -tags integration -timeout 30m $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*integration' .)))
+	$(TEST) -tags integration -timeout 30m -run "^($$(sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' $(INTEGRATION) | paste -sd '|'))$$" $(sort $(dir $(INTEGRATION)))
 
 # The OCI distribution conformance suite is a module of its own, and stays out of go.mod.
 CONFORMANCE = github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111

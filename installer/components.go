@@ -45,8 +45,8 @@ func loadComponents(ctx context.Context, s *session.Session, o ApplyOptions) (_ 
 	}
 	p.seeders = only(!o.SkipPush, registry.Seeders(c)...)
 	p.k8s = kubernetes.New(c)
-	p.addons = addons.New(c, s.AddonOptions(addons.Options{AllowDowngrade: o.AllowDowngrade}))
-	s.WatchAddons(p.addons, p.registry)
+	p.addons = addons.New(c, s.AddonOptions(p.registry, addons.Options{AllowDowngrade: o.AllowDowngrade}))
+	s.WatchAddons(p.addons)
 	p.settings = reconfigure.New(p.k8s)
 	return p, nil
 }

@@ -49,12 +49,12 @@ func deploySteps(ctx context.Context, s *session.Session, o DeployOptions) (*clu
 		return nil, err
 	}
 	options := addons.Options{AllowDowngrade: o.AllowDowngrade, Timeout: o.Timeout, Remove: o.Remove, Pull: s.PullCredentials(ctx)}
-	deployer, err := addons.ForAddons(c, s.AddonOptions(options))
+	deployer, err := addons.ForAddons(c, s.AddonOptions(service, options))
 	if err != nil {
 		return nil, err
 	}
 	s.WatchPush(service)
-	s.WatchAddons(deployer, service)
+	s.WatchAddons(deployer)
 	initNode := []*cluster.Host{c.InitNode}
 	l := &cluster.Steps{Lockstep: true}
 	l.Add("push", registry.Seeders(c), service.Seed)

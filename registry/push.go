@@ -111,6 +111,21 @@ func Missing(ctx context.Context, b *artifact.Bundle, d Destination) ([]string, 
 	return missing, nil
 }
 
+// Overwritten returns the targets whose tags Push would give to other content. It changes nothing.
+func Overwritten(ctx context.Context, b *artifact.Bundle, d Destination) (targets []string, _ error) {
+	p, err := survey(ctx, b, d, PushOptions{})
+	if err != nil {
+		return nil, err
+	}
+	defer p.target.Close()
+	for _, j := range p.jobs {
+		if j.overwrites {
+			targets = append(targets, j.target.String())
+		}
+	}
+	return targets, nil
+}
+
 // Check reports, without the network, every image of a bundle that has no name
 // under this rule or would take that of a different image. Its error is fault.Unmet.
 func (n Naming) Check(index *artifact.Index) error {

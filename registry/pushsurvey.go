@@ -29,6 +29,8 @@ type job struct {
 	graph *oci.Graph
 
 	present bool
+	// overwrites means that the tag stands for other content now.
+	overwrites bool
 	// wider is the digest of the registry's own index, if that has all that ours has.
 	wider string
 	// obstacle is why the tag may not be replaced.
@@ -192,6 +194,7 @@ func (p *push) compare(ctx context.Context, j *job, existing *oci.Manifest) erro
 		j.wider = string(existing.Digest)
 		return nil
 	}
+	j.overwrites = true
 	theirs, err := p.platformsOf(ctx, j.target.Repository, existing, 0)
 	if err != nil {
 		return err

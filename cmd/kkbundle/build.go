@@ -328,6 +328,9 @@ func (f *buildFlags) farSide(report *builder.Report) string {
 		steps = append(steps, binary+" deploy"+bundle+cluster)
 	case len(report.Result.Index.FilesOf(artifact.Kubeadm)) > 0:
 		steps = append(steps, binary+" install"+bundle+cluster)
+		if f.BasePath != "" && f.Cluster != nil && len(f.Cluster.Spec.Addons) > 0 {
+			remarks += "if only addons and their images have changed, write deploy for install\n"
+		}
 	case len(report.Images) > 0:
 		steps = append(steps, binary+" push"+bundle+" --to REGISTRY")
 	}

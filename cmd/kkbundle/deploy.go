@@ -33,7 +33,7 @@ Without, a file that has no hosts means the cluster that this machine is a contr
 	addDowngradeFlag(cmd, &o.AllowDowngrade)
 	flags := cmd.Flags()
 	flags.DurationVar(&o.Timeout, "timeout", 0, "give the addons this long to be ready, and each hook to end (default: until 5m pass with no progress)")
-	flags.StringSliceVar(&o.Remove, "remove", nil, "uninstall the `ADDON` that has left the file, but for its volumes; may be repeated")
+	flags.StringSliceVar(&o.Remove, "remove", nil, "uninstall the addon `[NAMESPACE/]NAME` that has left the file, but for its volumes; may be repeated")
 	flags.Lookup("filename").Usage = "the Cluster `FILE`, which may have only addons"
 	flags.Lookup("local").Hidden = true
 	_ = cmd.MarkFlagRequired("filename")

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,8 @@ func (c Client) Apply(ctx context.Context, yaml []byte) error {
 		// For the manager "kubectl" the server fills that annotation in, if it is there:
 		// https://kubernetes.io/docs/reference/using-api/server-side-apply/#downgrading-from-server-side-apply-to-client-side-apply
 		o.Set("{}", "metadata", "annotations", LastApplied)
-		if err := resources.takeOver(ctx, RefOf(o, "default")); err != nil {
+		dropRepeatedVariables(o)
+		if err := cmp.Or(resources.takeOver(ctx, RefOf(o, "default")), resources.stopRolling(ctx, o)); err != nil {
 			return err
 		}
 		return resources.apply(ctx, o, "kubectl")
@@ -69,13 +71,37 @@ func (r *Resources) apply(ctx context.Context, o kubeyaml.Node, manager string) 
 	}
 	err = r.api.do(ctx, request{Method: http.MethodPatch, Path: path + "?force=true&fieldManager=" + manager, ContentType: "application/apply-patch+yaml", Body: body}, nil)
 	if refusal, ok := errors.AsType[*StatusError](err); ok { // It may quote a value that it cannot take.
-		for _, secret := range (kubeyaml.Objects{o}).Secrets() {
+		refusal.message = quotedObjects.ReplaceAllString(refusal.message, "(left out)")
+		secrets, _ := kubeyaml.Objects{o}.Secrets()
+		for _, secret := range secrets {
 			if len(secret) > 3 {
 				refusal.message = strings.ReplaceAll(refusal.message, secret, "(left out)")
 			}
 		}
 	}
 	return err
+}
+
+// dropRepeatedVariables keeps the last of a container's variables that have one name. That is the one that counts, and the server refuses the others.
+func dropRepeatedVariables(o kubeyaml.Node) {
+	for _, container := range (kubeyaml.Objects{o}).Containers() {
+		last := map[string]kubeyaml.Node{}
+		for _, variable := range container.Get("env").Items() {
+			last[variable.Get("name").Text()] = variable
+		}
+		container.Get("env").DeleteItems(func(variable kubeyaml.Node) bool { return last[variable.Get("name").Text()] != variable })
+	}
+}
+
+// stopRolling removes the defaults of a rolling update from a workload that is to have none. They belong to no manager, and the server would refuse them.
+func (r *Resources) stopRolling(ctx context.Context, o kubeyaml.Node) error {
+	for _, field := range []string{"strategy", "updateStrategy"} {
+		kind := o.Get("spec", field, "type").Text()
+		if isOther := kind == "Recreate" || kind == "OnDelete"; isOther && o.Get("apiVersion").Text() == "apps/v1" {
+			return r.MergePatch(ctx, RefOf(o, "default"), Object{"spec": Object{field: Object{"type": kind, "rollingUpdate": nil}}})
+		}
+	}
+	return nil
 }
 
 // takeOver gives the fields that a control plane's kubectl has applied to the manager that Apply uses on the server.

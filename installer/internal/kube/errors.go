@@ -115,8 +115,8 @@ func Retry(ctx context.Context, try func() error) error {
 	})
 }
 
-// quotedObjects matches the ways in which kubectl's errors quote a whole patch or object, with a Secret's data in it.
-var quotedObjects = regexp.MustCompile(`(?m)^(\{|Object: ).*$|"(\{|map\[)(\\.|[^"\\])*"`)
+// quotedObjects matches the ways in which errors quote a whole patch, object or pod template, which may hold secrets.
+var quotedObjects = regexp.MustCompile(`(?m)^(\{|Object: ).*$|Invalid value: [\w.&\[\]]*\{.*\}|"(\{|map\[)(\\.|[^"\\])*"`)
 
 // withoutObjects returns kubectl's error with those left out.
 func withoutObjects(err error, stderr []byte) error {

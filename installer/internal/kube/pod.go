@@ -88,8 +88,14 @@ func (p Pod) Path() string {
 
 func (p Pod) serves() bool { return p.IsReady() && p.Metadata.DeletionTimestamp == nil }
 
-// IsOwnedBy reports whether the pod's controller has a name.
-func (p Pod) IsOwnedBy(name string) bool { return p.controller().Name == name }
+// BelongsTo reports whether the pod is a workload's own. A hook's or a CronJob's may have the same labels.
+func (p Pod) BelongsTo(kind, name string) bool {
+	if kind == "Deployment" {
+		kind = "ReplicaSet"
+		name += "-" + p.Metadata.Labels["pod-template-hash"]
+	}
+	return p.controller().Kind == kind && p.controller().Name == name
+}
 
 // HasClaim reports whether the pod mounts a PersistentVolumeClaim.
 func (p Pod) HasClaim(name string) bool {
@@ -127,6 +133,8 @@ func (p Pod) Problem() (problem, container string) {
 		problem = state.Waiting.Reason
 	case state.Waiting != nil:
 		problem = strings.TrimSpace(state.Waiting.Reason + " " + state.Waiting.Message)
+	case state.Terminated != nil && state.Terminated.ExitCode == 0:
+		problem = "its container " + all[i].Name + " has completed"
 	case state.Terminated != nil:
 		problem = "its container " + all[i].Name + " has ended: " + state.Terminated.String()
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
 )
 
@@ -94,6 +96,51 @@ func (r *Resources) Find(ctx context.Context, ref Ref, result any) (found bool, 
 		return false, err
 	}
 	return r.api.Find(ctx, path, result)
+}
+
+// AllExist reports whether none of the objects is known to be absent.
+func (r *Resources) AllExist(ctx context.Context, refs []Ref) (bool, error) {
+	const atOnce = 8
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for _, ref := range refs {
+		path, err := r.Path(ctx, ref)
+		group.Go(func() error {
+			if err == nil {
+				err = r.api.Get(ctx, path, nil)
+			}
+			if errors.Is(err, ErrForbidden) {
+				return nil
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotServed) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Without returns the objects that are none of the others. Unlike Ref.Is, it knows the kinds that have no namespace.
+func (r *Resources) Without(ctx context.Context, refs, others []Ref) (rest []Ref, _ error) {
+	for _, ref := range refs {
+		path, err := r.Path(ctx, ref)
+		if err != nil && !errors.Is(err, ErrNotServed) {
+			return nil, err
+		}
+		isNamespaced := strings.Contains(path, "/namespaces/"+ref.Namespace+"/")
+		isShared := slices.ContainsFunc(others, func(other Ref) bool {
+			if !isNamespaced {
+				other.Namespace = ref.Namespace
+			}
+			return ref.Is(other)
+		})
+		if !isShared {
+			rest = append(rest, ref)
+		}
+	}
+	return rest, nil
 }
 
 // MergePatch changes an object, if it exists.

@@ -5,7 +5,6 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/addons"
-	"kkbundle.dev/kkbundle/installer/internal/component/registry"
 	"kkbundle.dev/kkbundle/internal/catalog"
 )
 
@@ -23,8 +22,8 @@ var addonChecks = map[addons.Topic]string{
 }
 
 // AddonChanges checks the changes of addons that have been planned.
-func AddonChanges(ctx context.Context, d *addons.Deployer, images *registry.Service) (found Findings, _ error) {
-	problems, err := d.Review(ctx, images.Lacks)
+func AddonChanges(ctx context.Context, d *addons.Deployer) (found Findings, _ error) {
+	problems, err := d.Review(ctx)
 	for _, p := range problems {
 		f := Finding{Check: addonChecks[p.Topic], Severity: Error, Message: p.Message, Fix: p.Fix}
 		if p.Unsure {

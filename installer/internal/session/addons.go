@@ -15,17 +15,18 @@ import (
 )
 
 // AddonOptions returns the operator's choices with what a Deployer needs of the run.
-func (s *Session) AddonOptions(o addons.Options) addons.Options {
+func (s *Session) AddonOptions(service *registry.Service, o addons.Options) addons.Options {
+	o.Images = service
 	o.Operator = s.name + " by " + operator()
 	o.Log = s.Log
 	return o
 }
 
 // WatchAddons has the planned changes of addons checked, and their lock given up in the end.
-func (s *Session) WatchAddons(d *addons.Deployer, service *registry.Service) {
+func (s *Session) WatchAddons(d *addons.Deployer) {
 	s.closers = append(s.closers, d.Close)
 	s.reviews = append(s.reviews, func(ctx context.Context, _ []engine.Planned) (preflight.Findings, error) {
-		return preflight.AddonChanges(ctx, d, service)
+		return preflight.AddonChanges(ctx, d)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -68,6 +69,18 @@ func From(value any) Node {
 	}
 	n.Style &^= yaml.FlowStyle // An empty mapping has it, and would keep it once filled.
 	return Node{&n}
+}
+
+// Flat returns the objects with the items of each list, such as a List or a RoleList, in its place.
+func (objects Objects) Flat() (flat Objects) {
+	for _, object := range objects {
+		if items := object.Get("items"); strings.HasSuffix(object.Kind(), "List") && items.Exists() {
+			flat = append(flat, Objects(items.Items()).Flat()...)
+		} else {
+			flat = append(flat, object)
+		}
+	}
+	return flat
 }
 
 // Clone returns objects that can be changed without these.

@@ -11,7 +11,7 @@ import (
 var (
 	namesSecret = regexp.MustCompile(`(?i)pass(w|phrase|$)|pwd|pw$|secret|token|credential|key$|dsn$|license|salt$|^auth$`)
 	// These keys name where a secret is kept.
-	pointerKey = regexp.MustCompile(`(?i)^existing|(name|file|path|ref|tag|version|pullsecrets?|topologykey)$|^user`)
+	pointerKey = regexp.MustCompile(`(?i)^existing|(name|file|path|ref|tag|version|pullsecrets?|topologykey)$|^user(name|id)?$`)
 	opaque     = regexp.MustCompile(`^[^\s/.]{10,}$`)
 )
 
@@ -47,20 +47,25 @@ func SecretValues(key string, value any) (secrets []string) {
 	return secrets
 }
 
-// Secrets returns the data of the Secrets among the objects, and the values of containers' variables whose names say that they are secret.
-func (objects Objects) Secrets() (secrets []string) {
+// Secrets returns all data of the Secrets among the objects, and the values of containers' variables whose names say that they are secret.
+// sure leaves out the data that may be an ordinary word, such as a user's name.
+func (objects Objects) Secrets() (all, sure []string) {
 	for _, secret := range objects.OfKind("Secret") {
 		for _, field := range []string{"data", "stringData"} {
 			entries, _ := secret.Get(field).Value().(map[string]any)
-			for _, entry := range entries {
+			for key, entry := range entries {
 				text := fmt.Sprint(entry)
-				decoded, _ := base64.StdEncoding.DecodeString(text)
-				secrets = append(secrets, text, string(decoded))
+				all = append(all, text)
+				if decoded, err := base64.StdEncoding.DecodeString(text); err == nil && field == "data" {
+					text = string(decoded)
+					all = append(all, text)
+				}
+				sure = append(sure, SecretValues(key, text)...)
 			}
 		}
 	}
 	for _, container := range objects.Containers() {
-		secrets = append(secrets, SecretValues("", container.Get("env").Value())...)
+		sure = append(sure, SecretValues("", container.Get("env").Value())...)
 	}
-	return secrets
+	return append(all, sure...), sure
 }

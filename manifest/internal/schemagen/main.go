@@ -53,6 +53,7 @@ type schema struct {
 	Properties  map[string]*schema `json:"properties,omitempty"`
 	Values      *schema            `json:"additionalProperties,omitempty"`
 	Items       *schema            `json:"items,omitempty"`
+	AnyOf       []*schema          `json:"anyOf,omitempty"`
 	If          *schema            `json:"if,omitempty"`
 	Then        *schema            `json:"then,omitempty"`
 }
@@ -100,7 +101,7 @@ func generate(source string) (map[string][]byte, error) {
 	c.If = &schema{Properties: map[string]*schema{"kind": {Enum: []any{manifest.KindCluster}}}}
 	c.Then = &schema{Required: []string{"metadata"}, Properties: map[string]*schema{
 		"metadata": {Required: []string{"name"}},
-		"spec":     {Required: []string{"hosts", "roleGroups"}},
+		"spec":     {AnyOf: []*schema{{Required: []string{"hosts", "roleGroups"}}, {Required: []string{"addons"}}}},
 	}}
 
 	files := map[string][]byte{}

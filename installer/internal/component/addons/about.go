@@ -34,10 +34,14 @@ type about struct {
 	// Applied is all that its YAML has ever had.
 	Applied []kube.Ref `json:"applied,omitempty"`
 	// Digests has that of each image that it runs. Those in Pinned have had another under the same tag.
-	Digests    map[string]string `json:"digests,omitempty"`
-	Pinned     []string          `json:"pinned,omitempty"`
-	PullSecret string            `json:"pullSecret,omitempty"`
-	Trial      *trial            `json:"trial,omitempty"`
+	Digests map[string]string `json:"digests,omitempty"`
+	Pinned  []string          `json:"pinned,omitempty"`
+	// Failed has the digests of the versions that were rolled back since the last one that worked. Nodes still have those images.
+	Failed map[string]string `json:"failed,omitempty"`
+	// Naming is the name that any one image had in the registry.
+	Naming     string `json:"naming,omitempty"`
+	PullSecret string `json:"pullSecret,omitempty"`
+	Trial      *trial `json:"trial,omitempty"`
 }
 
 // mostReplaced is four years of weekly releases.
@@ -86,43 +90,22 @@ func (d *Deployer) describe(w workloads.Workload, was about, retarget workloads.
 		a.Replaced = append(a.Replaced[max(0, len(a.Replaced)-mostReplaced):], was.Origin)
 	}
 	a.PullSecret = retarget.PullSecret
+	a.Naming = d.naming()
+	a.Failed = was.Failed
 	a.Trial = was.Trial
 	a.Digests = map[string]string{}
 	for _, image := range objects.Images() {
 		if tagged, _, _ := strings.Cut(image, "@"); slices.Contains(retarget.Pinned, tagged) {
+			if image != tagged {
+				a.Pinned = append(a.Pinned, tagged)
+			}
 			image = tagged
-			a.Pinned = append(a.Pinned, tagged)
 		}
 		if digest := cmp.Or(retarget.Digests[image], was.Digests[image]); digest != "" {
 			a.Digests[image] = digest
 		}
 	}
 	return a
-}
-
-// retargetFor names by its digest each image whose tag has had other content. Nodes would go on running what they have under that tag.
-func (d *Deployer) retargetFor(was about) workloads.Retarget {
-	r := d.retarget
-	r.Pinned = slices.Concat(was.Pinned, moved(was, r))
-	if d.options.Pull.Password != "" {
-		r.PullSecret = d.pullSecretName()
-	}
-	return r
-}
-
-func moved(was about, r workloads.Retarget) (images []string) {
-	for image, digest := range was.Digests {
-		if cmp.Or(r.Digests[image], digest) != digest {
-			images = append(images, image)
-		}
-	}
-	return images
-}
-
-// isStale reports whether a workload must be applied again although its own text is the same.
-func isStale(was about, r workloads.Retarget) bool {
-	lacksSecret := r.PullSecret != "" && r.PullSecret != was.PullSecret
-	return lacksSecret || len(moved(was, r)) > 0
 }
 
 // describing ends a workload's work by recording its about. That has a line in the plan only if there is no other.

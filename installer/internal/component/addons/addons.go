@@ -36,7 +36,14 @@ type Options struct {
 	Pull manifest.Auth
 	// Operator names this run to another that finds it at work.
 	Operator string
-	// Log learns the secrets that only the cluster has. It may be nil where no addon is planned.
+	// Images is the cluster's registry. It and Log may be nil where no addon is planned.
+	Images interface {
+		// Lacks returns those of some names that it has no image for.
+		Lacks(ctx context.Context, names []string) ([]string, error)
+		// Overwritten returns the names that the run's push gives to other images.
+		Overwritten(ctx context.Context) []string
+	}
+	// Log learns the secrets that only the cluster has.
 	Log interface {
 		Hide(secrets ...string)
 		Redact(text string) string
@@ -57,7 +64,12 @@ type Deployer struct {
 	// previews are of the addons that the plan changes. None is made after Review.
 	previews []*preview
 	reviewed bool
-	lock     lock
+	// overwritten is nil until the registry has been asked, which must be before the push.
+	overwritten []string
+	// deadline is when the wait for all addons ends, once it has begun. isFailing is set once one of them has failed.
+	deadline  time.Time
+	isFailing bool
+	lock      lock
 
 	helmMu sync.Mutex
 	helm   *kube.Helm
@@ -203,7 +215,13 @@ func (d *Deployer) scripts(ctx context.Context, list string, scripts []manifest.
 			return nil, err
 		}
 		for _, change := range own {
-			work.Add(change.What+" on "+h.Name, change.Apply, change.Sends...)
+			work.Add(change.What+" on "+h.Name, func(ctx context.Context) error {
+				err := change.Apply(ctx)
+				if err != nil {
+					d.proveOthers(ctx, nil)
+				}
+				return err
+			}, change.Sends...)
 		}
 	}
 	return work, nil

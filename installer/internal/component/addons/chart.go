@@ -11,6 +11,7 @@ import (
 
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
+	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/render/workloads"
 )
 
@@ -22,29 +23,34 @@ type chartChange struct {
 	retarget workloads.Retarget
 	key, sum string
 	applied  appliedState
+	was      about
+	// startsOver means that the release is one whose first install did not end. helm would upgrade that, and skip the hooks of an install.
+	startsOver bool
 }
 
 func (d *Deployer) chart(ctx context.Context, w workloads.Workload, applied appliedState) (engine.Work, error) {
 	c := w.Chart
 	key := applied.keyOf(w)
-	was := applied.about(key)
-	change := &chartChange{Deployer: d, w: w, retarget: d.retargetFor(was), key: key, applied: applied}
+	change := &chartChange{Deployer: d, w: w, key: key, applied: applied}
 	version, err := change.identify()
 	if err != nil {
 		return nil, err
 	}
+	was := applied.before(key, change.sum)
+	change.was = was
+	change.retarget = d.retargetFor(ctx, w, was, applied.of(key) != change.sum)
 	live, err := d.release(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	whole, err := d.allExist(ctx, live.awaited())
+	whole, err := d.allExist(ctx, live.refs())
 	ours := isOurs(live, was, version)
 	switch {
 	case err != nil:
 		return nil, err
 	case live.isDeployed() && d.mayBeInherited(w, applied):
 		return d.describing(d.keep(w, key, change.sum), applied, key, change.describeRelease(was, live)), nil
-	case ours && whole && applied.of(key) == change.sum && !isStale(was, change.retarget):
+	case ours && whole && applied.of(key) == change.sum && !d.isStale(was, change.retarget, live.everything()):
 		return d.describing(nil, applied, key, change.describeRelease(was, live)), nil
 	}
 	serving, err := live.serving(ctx, d.api)
@@ -57,7 +63,7 @@ func (d *Deployer) chart(ctx context.Context, w workloads.Workload, applied appl
 	if serving.isNewerThan(version) && !d.options.AllowDowngrade {
 		return nil, d.downgrade(fmt.Errorf("the release %s runs %s of its chart, and %s is older", c.Release, serving.Chart.Metadata.Version, c.Source))
 	}
-	if err := d.refuseReplaced(w, was); err != nil {
+	if err := d.refuseReplaced(w, was, change.sum); err != nil {
 		return nil, err
 	}
 	return change.plan(ctx, live, !ours && was.Release != nil && was.Trial == nil)
@@ -94,18 +100,38 @@ func (c *chartChange) plan(ctx context.Context, live release, changedByHand bool
 	if err != nil {
 		return nil, err
 	}
-	if live.isStuck() {
+	isOurFirst := c.was.Trial != nil && c.was.Trial.IsInstall && live.status != "uninstalled"
+	if neverWorked := live.Revision > 0 && live.lastDeployed == 0; neverWorked {
+		c.startsOver = isOurFirst || live.status == "pending-install"
+	}
+	if c.startsOver {
+		what := fmt.Sprintf("recover the release %s, whose first install did not end (%s): it starts over, and its volumes and Secrets stay", chart.Release, live.status)
+		work.Add(what, func(ctx context.Context) error { return c.startOver(ctx, live) })
+	} else if live.isStuck() {
 		what := fmt.Sprintf("recover the release %s, whose revision %d is stuck in %s", chart.Release, live.Revision, live.status)
 		work.Add(what, func(ctx context.Context) error { return c.editRevision(ctx, live, markFailed) })
 	}
 	what := fmt.Sprintf("install %s %s as the release %s in %s", c.files.Name(), c.files.Versions(), chart.Release, chart.Namespace)
-	if serving.Revision > 0 {
+	if serving.Revision > 0 && serving.Chart.Metadata == c.files.Versions() {
+		what = fmt.Sprintf("change the release %s in %s, which stays at %s", chart.Release, chart.Namespace, c.files.Versions())
+	} else if serving.Revision > 0 {
 		what = fmt.Sprintf("upgrade the release %s in %s from %s to %s", chart.Release, chart.Namespace, serving.Chart.Metadata, c.files.Versions())
 	}
 	if changedByHand && live.isDeployed() {
 		what += fmt.Sprintf(", in place of its revision %d, which was made by other means", live.Revision)
 	}
 	return append(work, engine.Change{What: what, Details: c.preview(ctx, live, serving), Apply: c.run}), nil
+}
+
+// startOver forgets the release, whose objects the next install takes over. It deletes them if they are not the same again: what they have too much would stay.
+func (c *chartChange) startOver(ctx context.Context, live release) error {
+	if t := c.was.Trial; t != nil && t.IsInstall && t.Of != c.sum {
+		doomed := slices.DeleteFunc(live.refs(), func(ref kube.Ref) bool { return ref.Kind == "Secret" }) // A volume may need a generated password.
+		if err := c.deleteAll(ctx, doomed); err != nil {
+			return err
+		}
+	}
+	return c.api().Delete(ctx, releasePath(live.Namespace, live.Name, ""))
 }
 
 func (c *chartChange) run(ctx context.Context) error {
@@ -119,7 +145,7 @@ func (c *chartChange) run(ctx context.Context) error {
 			return err
 		}
 	}
-	next := c.describeRelease(c.applied.about(c.key), live)
+	next := c.describeRelease(c.was, live)
 	if err := c.beginChart(ctx, live, &next); err != nil {
 		return err
 	}
@@ -130,7 +156,7 @@ func (c *chartChange) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	done := c.describeRelease(c.applied.about(c.key), live)
+	done := c.describeRelease(c.was, live)
 	done.Trial = next.Trial
 	return cmp.Or(c.pullSecretsBeside(ctx, live.awaited()), c.record(ctx, c.key, c.sum, done))
 }
@@ -143,7 +169,7 @@ func (c *chartChange) recover(ctx context.Context) (release, error) {
 		return live, err
 	}
 	good := live.lastDeployed
-	if t := c.applied.about(c.key).Trial; t != nil && t.Of == c.sum {
+	if t := c.was.Trial; t != nil && t.Of == c.sum {
 		return live, nil
 	} else if t != nil && t.Reversible {
 		good = min(good, t.Revision)
@@ -156,19 +182,30 @@ func (c *chartChange) recover(ctx context.Context) (release, error) {
 
 // prepare renders the chart as the cluster now is. It protects the data that the upgrade would delete, and returns the chart to give helm.
 func (c *chartChange) prepare(ctx context.Context, live release) (workloads.ChartFiles, error) {
+	serving, err := live.serving(ctx, c.api)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.updateDefinitions(ctx, serving); err != nil {
+		return nil, err
+	}
 	rendered, err := c.render(ctx, nil)
 	if err != nil {
 		return nil, engine.Explain(err, nil, fixChart)
 	}
+	c.hideSecrets(rendered.everything())
 	if err := c.retarget.Apply(rendered.everything()); err != nil {
 		return nil, engine.Explain(err, nil, fixImages)
 	}
-	serving, err := live.serving(ctx, c.api)
-	if err == nil {
-		err = c.keepData(ctx, without(serving.refs(), rendered.refs()))
+	if err := c.keepData(ctx, without(serving.refs(), rendered.refs())); err != nil {
+		return nil, err
 	}
-	if err != nil || c.helm.IsAtLeast("v4.0") {
-		return c.files, err
+	return c.withHooks(rendered)
+}
+
+func (c *chartChange) withHooks(rendered rendering) (workloads.ChartFiles, error) {
+	if c.helm.IsAtLeast("v4.0") {
+		return c.files, nil
 	}
 	return c.retarget.WithHooks(c.files, rendered.Hooks)
 }
@@ -197,8 +234,11 @@ func (d *Deployer) downgrade(err error) error {
 }
 
 // refuseReplaced keeps a repair with the cluster's first bundle from undoing what deploy has brought since. YAML has no version to tell by.
-func (d *Deployer) refuseReplaced(w workloads.Workload, was about) error {
-	if w.Addon == nil || d.onlyAddons || d.options.AllowDowngrade || !slices.Contains(was.Replaced, w.Addon.Origin) {
+func (d *Deployer) refuseReplaced(w workloads.Workload, was about, sum string) error {
+	if w.Addon == nil || d.onlyAddons || d.options.AllowDowngrade {
+		return nil
+	}
+	if !slices.Contains(was.Replaced, w.Addon.Origin) && !slices.Contains(was.Replaced, sum) {
 		return nil
 	}
 	return d.downgrade(errors.New("this bundle has it as it was before 'kkbundle deploy' brought a later one"))

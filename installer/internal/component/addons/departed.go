@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -36,33 +37,65 @@ func (d *Deployer) Departed(ctx context.Context, _ *cluster.Host) (work engine.W
 		objects, _ := kubeyaml.Parse(w.YAML)
 		current = append(current, kube.RefsOf(objects, "default")...)
 	}
-	unmatched := slices.Clone(d.options.Remove)
+	departed := map[string]about{}
 	for key, a := range maps.Clone(rest).abouts() {
-		if a.addon() == "" {
-			continue
+		if a.addon() != "" {
+			account(key)
+			departed[key] = a
 		}
-		account(key)
-		if slices.ContainsFunc(d.LeftAddons, a.isOf) {
-			continue
+	}
+	maps.DeleteFunc(departed, func(_ string, a about) bool { return slices.ContainsFunc(d.LeftAddons, a.isOf) })
+	all := slices.Collect(maps.Values(departed))
+	for _, name := range d.options.Remove {
+		if err := d.checkRemoval(name, all, rest); err != nil {
+			return nil, err
 		}
-		unmatched = slices.DeleteFunc(unmatched, func(name string) bool { return name == a.addon() })
-		own, err := d.departedAddon(ctx, key, a, slices.Concat(current, appliedByOthers(applied, key)))
+	}
+	for _, key := range slices.Sorted(maps.Keys(departed)) {
+		a := departed[key]
+		own, err := d.departedAddon(ctx, key, a, d.shortestName(a, all), slices.Concat(current, appliedByOthers(applied, key)))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", a.Name, err)
 		}
 		work = append(work, d.locked(own)...)
 	}
-	for _, name := range unmatched {
-		if slices.ContainsFunc(slices.Concat(d.Spec.Addons, d.LeftAddons), func(a manifest.Addon) bool { return a.Name == name }) {
-			return nil, engine.Explain(fmt.Errorf("--remove %s: the file still has that addon", name), nil, "take it out of the file first")
-		}
-		if rest.of("addon "+name)+rest.of("addon "+name+" chart") != "" {
-			return nil, engine.Explain(fmt.Errorf("--remove %s: an earlier kkbundle applied it, and did not record what it is made of", name), nil, "remove it with helm or kubectl")
-		}
-		d.Notef("--remove %s: no addon of that name is on record, so there is nothing to remove", name)
-	}
 	maps.DeleteFunc(rest, func(key string, _ []byte) bool { return !d.answersFor(key) })
 	return append(work, d.forgetOthers(rest)...), nil
+}
+
+// answersTo reports whether NAME or NAMESPACE/NAME names the addon that it is a part of.
+func (a about) answersTo(name string) bool {
+	return name == a.addon() || name == a.namespace()+"/"+a.addon()
+}
+
+// shortestName has the namespace if the name alone could mean another addon too: one that has left, or one of the file.
+func (d *Deployer) shortestName(a about, departed []about) string {
+	hasTwin := slices.ContainsFunc(departed, func(other about) bool { return other.addon() == a.addon() && other.namespace() != a.namespace() })
+	hasTwinInFile := slices.ContainsFunc(slices.Concat(d.Spec.Addons, d.LeftAddons), func(other manifest.Addon) bool { return other.Name == a.addon() && !a.isOf(other) })
+	if hasTwin || hasTwinInFile {
+		return a.namespace() + "/" + a.addon()
+	}
+	return a.addon()
+}
+
+// checkRemoval refuses a name that does not mean exactly one addon that has left the file. One that is gone already is no fault.
+func (d *Deployer) checkRemoval(name string, departed []about, rest appliedState) error {
+	matches := slices.DeleteFunc(slices.Clone(departed), func(a about) bool { return !a.answersTo(name) })
+	isInFile := slices.ContainsFunc(slices.Concat(d.Spec.Addons, d.LeftAddons), func(a manifest.Addon) bool {
+		return name == a.Name || name == cmp.Or(a.Namespace, "default")+"/"+a.Name
+	})
+	switch {
+	case len(matches) > 0 && !strings.Contains(name, "/") && d.shortestName(matches[0], departed) != name:
+		return engine.Explain(fmt.Errorf("--remove %s: addons in several namespaces have that name", name), nil, "write NAMESPACE/"+name+", for one that is not in the file")
+	case len(matches) > 0:
+	case isInFile:
+		return engine.Explain(fmt.Errorf("--remove %s: the file still has that addon", name), nil, "take it out of the file first")
+	case rest.of("addon "+path.Base(name))+rest.of("addon "+path.Base(name)+" chart") != "":
+		return engine.Explain(fmt.Errorf("--remove %s: an earlier kkbundle applied it, and did not record what it is made of", name), nil, "remove it with helm or kubectl")
+	default:
+		d.Notef("--remove %s: no addon of that name is on record, so there is nothing to remove", name)
+	}
+	return nil
 }
 
 // answersFor reports whether a key with no workload in this run means that the file no longer has one.
@@ -107,87 +140,4 @@ func (d *Deployer) forgetOthers(rest appliedState) (work engine.Work) {
 		work.Add(what, func(ctx context.Context) error { return d.forget(ctx, key) })
 	}
 	return work
-}
-
-// departedAddon returns the work for one part of an addon. others are the objects that belong to the rest.
-func (d *Deployer) departedAddon(ctx context.Context, key string, a about, others []kube.Ref) (engine.Work, error) {
-	var live release
-	var refs []kube.Ref
-	var err error
-	if a.Release != nil {
-		if live, err = readRelease(ctx, d.api(), a.Release.Namespace, a.Release.Name); live.status != "uninstalled" {
-			refs = live.refs()
-		}
-	} else {
-		refs, err = d.remaining(ctx, without(a.refs(), others))
-	}
-	name := a.Name + " in " + cmp.Or(a.namespace(), "the cluster")
-	hasRelease := live.Revision > 0 && live.status != "uninstalled"
-	switch {
-	case err != nil:
-		return nil, err
-	case !hasRelease && !slices.ContainsFunc(refs, func(ref kube.Ref) bool { return !holdsData(ref) }):
-		return engine.Do("forget "+name+", which has left the file and the cluster", func(ctx context.Context) error { return d.forget(ctx, key) }), nil
-	case !slices.Contains(d.options.Remove, a.addon()):
-		d.Notef("%s is not in the file, and STAYS installed: 'kkbundle deploy --remove %s' removes it, but for its volumes", name, a.addon())
-		return nil, nil
-	}
-	work := engine.Do("remove "+name+", which has left the file; its volumes stay", func(ctx context.Context) (err error) {
-		if hasRelease {
-			err = d.uninstall(ctx, live, others)
-		} else {
-			err = d.deleteAll(ctx, refs)
-		}
-		if err != nil {
-			return err
-		}
-		return d.forget(ctx, key)
-	})
-	for _, ref := range without(refs, others) {
-		if !holdsData(ref) {
-			work[0].Details = append(work[0].Details, "delete "+ref.String())
-		}
-	}
-	return work, nil
-}
-
-// refs returns the objects of YAML. An earlier kkbundle recorded only those that it waits for.
-func (a about) refs() []kube.Ref {
-	var awaited []kube.Ref
-	for _, o := range a.Objects {
-		awaited = append(awaited, kube.Ref{APIVersion: o.APIVersion(), Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name})
-	}
-	return union(awaited, a.Applied)
-}
-
-// remaining returns the objects that exist, and that no Helm release has taken over.
-func (d *Deployer) remaining(ctx context.Context, refs []kube.Ref) (left []kube.Ref, _ error) {
-	resources := d.api().Resources()
-	for _, ref := range refs {
-		var live struct{ Metadata kube.Metadata }
-		found, err := resources.Find(ctx, ref, &live)
-		if err != nil {
-			return nil, err
-		}
-		if found && live.Metadata.Annotations["meta.helm.sh/release-name"] == "" {
-			left = append(left, ref)
-		}
-	}
-	return left, nil
-}
-
-// uninstall first takes out of the release what is to stay: helm goes by its own copy of the objects, not by the cluster's.
-// https://github.com/helm/helm/blob/v3.19.0/pkg/action/resource_policy.go
-func (d *Deployer) uninstall(ctx context.Context, live release, others []kube.Ref) error {
-	doomed := slices.DeleteFunc(slices.Clone(live.objects), func(o kubeyaml.Node) bool {
-		ref := kube.RefOf(o, live.Namespace)
-		return holdsData(ref) || slices.ContainsFunc(others, ref.Is)
-	})
-	if err := d.disownClaims(ctx, kube.RefsOf(doomed, live.Namespace)); err != nil {
-		return err
-	}
-	if err := d.editRevision(ctx, live, withObjects(doomed)); err != nil {
-		return err
-	}
-	return d.changeRelease(ctx, "uninstall", live.Namespace, live.Name, kube.HelmCall{})
 }

@@ -26,6 +26,10 @@ func TestDeploy(t *testing.T) {
 	s.run("YAML", site.yaml)
 	s.run("volumes stay", site.volumes)
 	s.run("interruptions", site.interruptions)
+	s.run("a first install that failed starts over", site.firstInstall)
+	s.run("drift", site.drift)
+	s.run("one name in two namespaces", site.twins)
+	s.run("what others made", site.foreign)
 	s.run("a user with one namespace", site.tenant)
 }
 
@@ -38,7 +42,7 @@ func (s site) releases() {
 	s.want("kkbundle-"+strings.NewReplacer(".", "-", ":", "-").Replace(s.registry), "{..imagePullSecrets[0].name}", "deployment/web")
 
 	second := web("2.0.0", "2").with("secret.yaml", secret)
-	second.values = "greeting=howdy, word=barley, db.password=hunter3"
+	second.values = "greeting=howdy, word=barley, db.password=hunter3, userPassword=hunter4, hook=https://chat.test/T0/hunter5aaaaaaaaaaaaaaaaaa"
 	text := s.settle(second, "from 1.0.0 to 2.0.0", "image shop/web:1 -> shop/web:2", "value greeting: hello -> howdy", "value word changes", "value db.password changes")
 	catalogtest.Lacks(s, text, "sesame", "barley", "hunter")
 	s.deploy(first, fault.Unmet, "runs 2.0.0 of its chart")
@@ -47,6 +51,10 @@ func (s site) releases() {
 	s.wantImage("deployment/web", "2")
 	s.want("YmFybGV5", "{.data.word}", "secret/web")
 	s.status(true, "web chart", "the addons of t are healthy")
+	rebuilt := web("3.0.0", "broken")
+	rebuilt.content = "mended"
+	rebuilt.options.DryRun = true
+	s.deploy(rebuilt, 0, "-> shop/web:broken@sha256:")
 	s.deploy(second, 0, "nothing to do")
 
 	second.values = "" // helm would keep the last ones.
@@ -122,6 +130,12 @@ func (s site) checks() {
 	d.yaml = strings.Replace(shelf, "top", "low", 1) + "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: fast}, provisioner: acme.test/disk}"
 	s.settle(d)
 	s.wantObjects("shelves", "low", "top")
+
+	// helm itself would leave the CRD as it is, and the server would drop the new field.
+	d.version = "2.0.0"
+	d.with("../crds/shelf.yaml", "---\n"+strings.Replace(definition, "{type: object}", "{type: object, properties: {height: {type: string}}}", 1))
+	s.settle(d.with("shelf.yaml", strings.Replace(shelf, "}}", "}, height: tall}", 1)), "update the CRD shelves.acme.test")
+	s.want("tall", "{.height}", "shelf/top")
 }
 
 func (s site) yaml() {
@@ -141,12 +155,21 @@ func (s site) yaml() {
 	s.kubectl(strings.Replace(deployment("api", "1", variable+", workingDir: /old"), image, s.registry+"/shop/web", 1), "apply", "-f", "-")
 	s.settle(delivery{yaml: deployment("api", "2", "")}, "image shop/web:1 -> shop/web:2")
 	s.want("", "{..containers[0].env}{..containers[0].workingDir}", "deployment/api")
+
+	// kubectl takes the first two, and the server's apply by itself does not.
+	unusual := strings.Replace(deployment("api", "2", ", env: [{name: A, value: a}, {name: A, value: b}]"), "spec: {", "spec: {strategy: {type: Recreate}, ", 1)
+	unusual += "{apiVersion: v1, kind: ConfigMapList, items: [" + settings + "]}\n---\n"
+	s.deploy(delivery{yaml: unusual + plainJob("1")}, 0)
+	s.settle(delivery{yaml: unusual + plainJob("2")})
+	s.want("Recreate b", "{.spec.strategy.type} {..env[*].value}", "deployment/api")
+	s.wantImage("job/once", "2")
 	s.wantObjects("secrets", s.kubectl("", "get", "deployment/api", "--output=jsonpath={..imagePullSecrets[0].name}"))
 }
 
 func (s site) volumes() {
 	bound := func(name string) string { return claim(name, "volumeName: "+name) }
-	d := web("1.0.0", "1").with("claims.yaml", bound("dropped")+bound("kept"))
+	listed := "{apiVersion: v1, kind: List, metadata: {}, items: [" + strings.TrimSuffix(bound("listed"), "\n---\n") + "]}"
+	d := web("1.0.0", "1").with("claims.yaml", bound("dropped")+bound("kept")).with("list.yaml", listed)
 	d.yaml = deployment("api", "1", "") + bound("plain") + settings
 	s.settle(d)
 	s.kubectl(strings.Replace(bound("owned"), "name: owned}", "name: owned, ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: u}]}", 1), "create", "-f", "-")
@@ -164,7 +187,7 @@ func (s site) volumes() {
 	none.options.Remove = []string{"web", "extra"}
 	s.settle(none, "remove addon web chart", "delete deployment/web", "delete configmap/settings")
 	s.wantObjects("deployments,configmaps")
-	s.wantObjects("persistentvolumeclaims", "added", "dropped", "kept", "owned", "plain")
+	s.wantObjects("persistentvolumeclaims", "added", "dropped", "kept", "listed", "owned", "plain")
 	s.want("", "{.metadata.ownerReferences}", "persistentvolumeclaim/owned")
 	s.status(true, "no addon on record")
 }
@@ -208,4 +231,78 @@ func (s site) tenant() {
 	d.options.Kubeconfig = &kube.Kubeconfig{Path: apitest.WriteTemp(s.T, regexp.MustCompile(`token: \w+`).ReplaceAllString(string(admin), "token: "+token))}
 	s.settle(d, "its claims are not checked")
 	s.wantObjects("deployments", "api", "web")
+}
+
+func plainJob(tag string) string {
+	return `{apiVersion: batch/v1, kind: Job, metadata: {name: once}, spec: {template: {spec: {restartPolicy: Never,
+  containers: [{name: a, image: "` + image + ":" + tag + `", env: [{name: DB, value: open sesame}]}]}}}}`
+}
+
+func (s site) firstInstall() {
+	version := func(tag, more string) delivery {
+		d := web("1.0.0", "1").with("web.yaml", deployment("web", "1", more)).with("secret.yaml", `{{ if .Release.IsUpgrade }}{{ fail "give the old password" }}{{ end }}`+secret)
+		// The hook is in a subchart whose directory has another name.
+		d.with("../charts/database/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")
+		return d.with("../charts/database/templates/job.yaml", strings.Replace(job(tag), "pre-install,pre-upgrade", "post-install", 1))
+	}
+	s.fail(version("broken", ", command: [oops]"), "job/migrate is not complete")
+	uid := s.kubectl("", "get", "secret/web", "--output=jsonpath={.metadata.uid}")
+	s.fail(version("broken", ", command: [oops]"), "it starts over", "job/migrate is not complete")
+	s.settle(version("1", ""), "it starts over")
+	s.wantImage("job/migrate", "1")
+	s.want("", "{..containers[0].command}", "deployment/web")
+	s.want(uid, "{.metadata.uid}", "secret/web")
+}
+
+func (s site) drift() {
+	d := web("1.0.0", "1").with("settings.yaml", settings).with("job.yaml", plainJob("1"))
+	s.deploy(d, 0)
+	s.kubectl("", "set", "image", "deployment/web", "web=hotfix:1")
+	s.kubectl("", "delete", "configmap/settings")
+	s.settle(d)
+	s.wantImage("deployment/web", "1")
+	s.wantObjects("configmaps", "settings")
+
+	// The refusal of a changed Job quotes its pod.
+	text := s.fail(web("2.0.0", "1").with("job.yaml", plainJob("2")), "field is immutable", "rolled back")
+	catalogtest.Lacks(s, text, "sesame")
+
+	s.kubectl("", "delete", "job/once")
+	d.naming = "namespaceOverride: flat, "
+	s.settle(d, "which stays at 1.0.0", "-> flat/web:1")
+
+	// An earlier kkbundle recorded only the hash.
+	s.check(s.api.MergePatch(s.Context(), kube.SystemPath("secrets", "kkbundle-applied"), []byte(`{"data": {"about.addon_web_chart": null}}`)))
+	s.kubectl("", "delete", "job/once")
+	d.content = "rebuilt"
+	s.settle(d, "image flat/web:1 -> flat/web:1@sha256:")
+}
+
+func (s site) twins() {
+	d := delivery{yaml: deployment("api", "1", "") + "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: shared}}"}
+	s.deploy(d, 0)
+	d.namespace = s.ns + "-new"
+	s.settle(d, "--remove "+s.ns+"/extra")
+	d.options.Remove = []string{"extra"}
+	s.deploy(d, fault.Unmet, "addons in several namespaces have that name")
+	d.options.Remove = []string{s.ns + "/extra"}
+	s.settle(d, "delete deployment/api")
+	s.wantObjects("deployments")
+	s.want("shared", "{.metadata.name}", "clusterrole/shared")
+}
+
+func (s site) foreign() {
+	s.kubectl("", "create", "namespace", s.ns)
+	s.kubectl("---\n"+deployment("api", "1", ""), "apply", "-f", "-")
+	s.kubectl("", "create", "configmap", "settings", "--from-literal=from=site")
+	s.fail(delivery{yaml: deployment("api", "broken", "") + strings.Replace(settings, "}}", "}, data: {from: vendor}}", 1)}, "rolled back")
+	s.want(image+":1", "{.spec.template.spec.containers[0].image}", "deployment/api")
+	s.want("site", "{.data.from}", "configmap/settings")
+
+	// An addon is rolled back even if a later one fails before it is waited for.
+	s.deploy(web("1.0.0", "1"), 0)
+	d := web("2.0.0", "broken")
+	d.yaml = deployment("Not_A_Name", "1", "")
+	s.fail(d, "addon web has failed too")
+	s.wantImage("deployment/web", "1")
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,7 +57,8 @@ func repositoryOf(image string) string {
 // valueChanges shows each value that differs. objects are what the chart makes of the old ones and the new.
 func (d *Deployer) valueChanges(before, after map[string]any, objects kubeyaml.Objects) (lines []string) {
 	d.options.Log.Hide(kubeyaml.SecretValues("", before)...)
-	secrets := slices.Concat(kubeyaml.SecretValues("", before), kubeyaml.SecretValues("", after), objects.Secrets())
+	rendered, _ := objects.Secrets()
+	secrets := slices.Concat(kubeyaml.SecretValues("", before), kubeyaml.SecretValues("", after), rendered)
 	old := flatten(before)
 	wanted := flatten(after)
 	both := maps.Clone(old)
@@ -82,13 +84,23 @@ func shown(value string, isSet bool) string {
 	return cmp.Or(value, `""`)
 }
 
+// secretURL matches one that may be a key by itself, as a webhook's is: it has a query, or a long word in its path.
+var secretURL = regexp.MustCompile(`://[^/?]*(\S*\?|/\S*[\w-]{20})`)
+
+// hideSecrets keeps what the objects hold out of errors and logs.
+func (d *Deployer) hideSecrets(objects kubeyaml.Objects) {
+	if _, sure := objects.Secrets(); len(sure) > 0 {
+		d.options.Log.Hide(sure...)
+	}
+}
+
 // mustHide errs towards hiding: it also holds for whole files, and for a value that is only a part of a secret.
 func (d *Deployer) mustHide(value string, secrets []string) bool {
 	const longest, shortestPart = 100, 4
 	if value == "" || value == "true" || value == "false" {
 		return false
 	}
-	if len(value) > longest || strings.Contains(value, "\n") || d.options.Log.Redact(value) != value {
+	if len(value) > longest || strings.Contains(value, "\n") || secretURL.MatchString(value) || d.options.Log.Redact(value) != value {
 		return true
 	}
 	return slices.ContainsFunc(secrets, func(secret string) bool {
@@ -133,4 +145,16 @@ func differs(lastApplied string, o kubeyaml.Node) bool {
 		delete(flat, "metadata.namespace")
 	}
 	return !maps.Equal(old, wanted)
+}
+
+// isPartOf reports whether an object in the cluster has all that is wanted. The server leaves out what is false or empty.
+func isPartOf(wanted, live map[string]any) bool {
+	have := flatten(live)
+	for name, value := range flatten(wanted) {
+		isLeftOut := have[name] == "" && slices.Contains([]string{"false", "null", "0"}, value)
+		if have[name] != value && !isLeftOut {
+			return false
+		}
+	}
+	return true
 }

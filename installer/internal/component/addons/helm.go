@@ -1,7 +1,6 @@
 package addons
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,11 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
-
-	"go.yaml.in/yaml/v4"
 
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
@@ -99,6 +95,12 @@ func (d *Deployer) runHelm(ctx context.Context, call kube.HelmCall) ([]byte, err
 func (d *Deployer) changeRelease(ctx context.Context, verb, namespace, name string, call kube.HelmCall) error {
 	limit := cmp.Or(d.options.Timeout, helmTimeout)
 	call.Args = append([]string{verb, name, "--namespace=" + namespace, "--timeout=" + limit.String()}, call.Args...)
+	if err := d.openHelm(ctx); err != nil {
+		return err
+	}
+	if verb != "uninstall" && d.helm.IsAtLeast("v4.0") { // It would refuse to change any field that someone has set with kubectl.
+		call.Args = append(call.Args, "--server-side=false")
+	}
 	call.Timeout = max(time.Hour, 8*limit) // helm gives each hook the whole limit.
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -155,66 +157,6 @@ func (c *chartChange) explainHelm(ctx context.Context, live release, err error) 
 		}
 	}
 	return engine.Explain(err, nil, fixChart)
-}
-
-// A rendering is the release that helm would make, before its images are renamed.
-type rendering struct {
-	release
-	// refusal is set if helm could render the chart only without the cluster, and is its reason.
-	refusal error
-}
-
-// render changes nothing. coming are the APIs that the cluster will have by then, besides its own.
-func (c *chartChange) render(ctx context.Context, coming []string) (r rendering, err error) {
-	if err := c.openHelm(ctx); err != nil {
-		return r, err
-	}
-	chart := c.w.Chart
-	dryRun := "--dry-run"
-	if c.helm.IsAtLeast("v3.13") { // It lets the chart look objects up: https://helm.sh/docs/chart_template_guide/functions_and_pipelines/#using-the-lookup-function
-		dryRun += "=server"
-	}
-	call := kube.HelmCall{Chart: c.files.Archive(), Values: chart.Values}
-	call.Args = append([]string{"upgrade", chart.Release, "--namespace=" + chart.Namespace, dryRun, "--output=json"}, upgradeFlags...)
-	var out []byte
-	r.refusal = kube.Retry(ctx, func() (err error) {
-		out, err = c.runHelm(ctx, call)
-		return err
-	})
-	if r.refusal == nil {
-		return r, r.read(bytes.NewReader(out))
-	}
-	version, err := c.api().Version(ctx)
-	if err != nil {
-		return r, err
-	}
-	call.Args = []string{"template", chart.Release, "--namespace=" + chart.Namespace, "--skip-tests", "--kube-version=" + version}
-	for _, api := range append(c.files.Definitions().APIs(), coming...) {
-		call.Args = append(call.Args, "--api-versions="+api)
-	}
-	if out, err = c.runHelm(ctx, call); err != nil {
-		return r, r.refusal
-	}
-	r.Namespace = chart.Namespace
-	_ = yaml.Unmarshal(chart.Values, &r.Config) // They have been read before.
-	return r, r.readTemplates(string(out))
-}
-
-// readTemplates takes the output of helm template, in which a comment before each object names its file.
-func (r *rendering) readTemplates(out string) error {
-	for document := range strings.SplitSeq(out, "---\n# Source: ") {
-		path, text, _ := strings.Cut(document, "\n")
-		objects, err := kubeyaml.Parse([]byte(text))
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		if len(objects) > 0 && hookOf(objects[0]) != "" {
-			r.Hooks = append(r.Hooks, workloads.Hook{Path: path, Manifest: text})
-		} else {
-			r.objects = append(r.objects, objects...)
-		}
-	}
-	return nil
 }
 
 // helmRollback takes a release to an earlier revision. Data that only the later one has stays.

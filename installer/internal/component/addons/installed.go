@@ -70,12 +70,15 @@ func (d *Deployer) checkInstalled(ctx context.Context, a about) (serious bool, p
 	return false, changed
 }
 
-// Unchanged returns those of the addons that the cluster has installed from the same entries of the file.
+// Unchanged returns those of the addons that the cluster has installed from the same entries of the file, as far as it has those on record.
 func Unchanged(ctx context.Context, c *cluster.Cluster, candidates []manifest.Addon) ([]manifest.Addon, error) {
 	applied, err := (&Deployer{Cluster: c, api: c.API}).readState(ctx)
 	return slices.DeleteFunc(slices.Clone(candidates), func(addon manifest.Addon) bool {
 		parts := applied.partsOf(addon)
 		entry := workloads.EntryHash(c.File, addon)
-		return len(parts) == 0 || slices.ContainsFunc(parts, func(a about) bool { return a.Entry != entry || a.Trial != nil })
+		if len(parts) == 0 { // Of an earlier kkbundle's, only the hash may be on record.
+			return applied.of("addon "+addon.Name)+applied.of("addon "+addon.Name+" chart") == ""
+		}
+		return slices.ContainsFunc(parts, func(a about) bool { return cmp.Or(a.Entry, entry) != entry || a.Trial != nil })
 	}), err
 }

@@ -214,9 +214,6 @@ func (c fixture) chart(t *testing.T) {
 		return file
 	}
 	c.Inject(apitest.Fault{Request: "POST /apis/apps", Times: 1, Code: 500, Message: apitest.TimedOut})
-	if c.helmVersion >= "v4" { // It applies on the server's side.
-		c.Inject(apitest.Fault{Request: "PATCH /apis/apps", Times: 1, Code: 500, Message: apitest.TimedOut})
-	}
 	for _, image := range []string{"nginx:1", "nginx:2"} {
 		c.settle(t, withImage(image), false, "the release web")
 		c.want(t, "registry.test/library/"+image, "{..containers[0].image}", "--namespace", namespace, "deployment/web")

@@ -56,8 +56,8 @@ func (e *notReady) Error() string {
 	return fmt.Sprintf("%v: the pod %s: %s", e.progress, e.pod.Metadata.Name, e.problem)
 }
 
-// check returns the first thing that is wrong with the objects.
-func (j judge) check(ctx context.Context, objects []workloads.Object) error {
+// check returns the first thing that is wrong with the objects. A pod that is merely young comes last.
+func (j judge) check(ctx context.Context, objects []workloads.Object) (young error) {
 	for _, o := range objects {
 		var live json.RawMessage
 		err := j.api.Get(ctx, o.Path(), &live)
@@ -71,11 +71,13 @@ func (j judge) check(ctx context.Context, objects []workloads.Object) error {
 		case err == nil:
 			err = j.checkOne(ctx, o, live)
 		}
-		if err != nil {
+		if stuck, ok := errors.AsType[*notReady](err); ok && stuck.isYoung {
+			young = cmp.Or(young, err)
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return young
 }
 
 func (j judge) checkList(ctx context.Context, o workloads.Object, live []byte) error {
@@ -125,7 +127,7 @@ func (j judge) checkOne(ctx context.Context, o workloads.Object, live []byte) er
 // https://github.com/kubernetes/kubernetes/issues/67250
 func (j judge) unstick(ctx context.Context, o workloads.Object, live []byte, pod kube.Pod) error {
 	revision := o.RollsTo(live)
-	if revision == "" || pod.Metadata.Labels["controller-revision-hash"] == revision || !pod.IsOwnedBy(o.Name) {
+	if revision == "" || pod.Metadata.Labels["controller-revision-hash"] == revision {
 		return nil
 	}
 	remote.Note(ctx, "deleting the pod "+pod.Metadata.Name+", which is not ready and is of another revision")
@@ -162,7 +164,8 @@ func (j judge) podsOf(ctx context.Context, o workloads.Object, live []byte) ([]k
 	} else if len(labels) == 0 {
 		return nil, nil
 	}
-	return j.api.Pods(ctx, kube.CorePath(o.Namespace, "pods", "")+"?"+query)
+	pods, err := j.api.Pods(ctx, kube.CorePath(o.Namespace, "pods", "")+"?"+query)
+	return slices.DeleteFunc(pods, func(p kube.Pod) bool { return o.Kind != "Pod" && !p.BelongsTo(o.Kind, o.Name) }), err
 }
 
 // explain adds the events and the last lines of the log of the pod that err blames.

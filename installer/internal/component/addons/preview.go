@@ -51,15 +51,26 @@ func (c *chartChange) preview(ctx context.Context, live, serving release) []stri
 	if err != nil {
 		return nil
 	}
-	if live.Revision == 0 { // An upgrade installs none: https://helm.sh/docs/chart_best_practices/custom_resource_definitions/
+	c.hideSecrets(p.objects)
+	var lines []string
+	if serving.Revision == 0 {
 		p.definitions = c.files.Definitions()
+	} else if p.definitions, p.failure = c.newDefinitions(ctx, serving); len(p.definitions) > 0 {
+		p.isExcused = true // helm has judged the objects by the old ones.
+		for _, definition := range p.definitions {
+			lines = append(lines, "update the CRD "+definition.Name())
+		}
 	}
-	p.lacking = c.retarget.Apply(p.objects)
-	p.isExcused = live.isStuck()
+	if p.lacking = c.retarget.Apply(p.objects); p.lacking == nil && p.failure == nil {
+		_, p.failure = c.withHooks(rendered)
+	}
+	if live.isStuck() && !c.startsOver {
+		p.isExcused = true
+	}
 	// An operator that is waited for, or a hook, may register CRDs of its own.
 	p.isOpaque = c.w.Chart.Wait || len(workloads.HookObjects(rendered.Hooks...).Images()) > 0
 	before := serving.everything()
-	lines := c.imageChanges(before, p.objects)
+	lines = append(lines, c.imageChanges(before, p.objects)...)
 	if serving.Revision > 0 {
 		lines = append(lines, c.valueChanges(serving.Config, rendered.Config, slices.Concat(before, p.objects))...)
 	}

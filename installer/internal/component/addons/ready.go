@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
@@ -83,38 +82,34 @@ func (d *Deployer) steadyJudge() judge {
 
 // AddonsReady observes that the pods of every addon run, and go on running. That ends its trial.
 func (d *Deployer) AddonsReady(ctx context.Context, _ *cluster.Host) (work engine.Work, err error) {
-	all := d.of(workloads.PhaseAddons)
+	all := d.byAddon()
 	applied := appliedState{}
 	if d.Up() && len(all) > 0 {
 		if applied, err = d.readState(ctx); err != nil {
 			return nil, err
 		}
 	}
-	var unproven [][]workloads.Workload
-	for len(all) > 0 {
-		addon := all[0].Addon
-		parts := slices.DeleteFunc(slices.Clone(all), func(w workloads.Workload) bool { return w.Addon != addon })
-		all = all[len(parts):]
+	for _, parts := range all {
 		proven, err := d.lookAt(ctx, parts, applied)
 		if err != nil {
-			return nil, fmt.Errorf("addon %s: %w", addon.Name, err)
+			return nil, fmt.Errorf("addon %s: %w", parts[0].Addon.Name, err)
 		}
 		if !proven {
-			unproven = append(unproven, parts)
+			work.Add("wait for addon "+parts[0].Addon.Name, func(ctx context.Context) error { return d.prove(ctx, parts, applied) })
 		}
 	}
-	// All were applied before, so they share the time.
-	deadline := sync.OnceValue(func() time.Time { return time.Now().Add(d.options.Timeout) })
-	for i, parts := range unproven {
-		work.Add("wait for addon "+parts[0].Addon.Name, func(ctx context.Context) error {
-			err := d.prove(ctx, parts, applied, deadline())
-			if err != nil {
-				d.proveTheRest(ctx, unproven[i+1:], applied, deadline())
-			}
-			return err
-		})
-	}
 	return d.locked(work), nil
+}
+
+// byAddon returns the workloads of each addon.
+func (d *Deployer) byAddon() (all [][]workloads.Workload) {
+	for _, w := range d.of(workloads.PhaseAddons) {
+		if len(all) == 0 || all[len(all)-1][0].Addon != w.Addon {
+			all = append(all, nil)
+		}
+		all[len(all)-1] = append(all[len(all)-1], w)
+	}
+	return all
 }
 
 // lookAt sets what each part of an addon waits for, and reports whether there is nothing to wait for or to record.
@@ -139,11 +134,14 @@ func (d *Deployer) lookAt(ctx context.Context, parts []workloads.Workload, appli
 	return proven, nil
 }
 
-func (d *Deployer) prove(ctx context.Context, parts []workloads.Workload, applied appliedState, deadline time.Time) error {
+func (d *Deployer) prove(ctx context.Context, parts []workloads.Workload, applied appliedState) error {
+	if d.deadline.IsZero() { // All were applied before, so they share the time.
+		d.deadline = time.Now().Add(d.options.Timeout)
+	}
 	for _, w := range parts {
 		limit := time.Duration(0)
 		if d.options.Timeout > 0 {
-			limit = max(time.Until(deadline), time.Second)
+			limit = max(time.Until(d.deadline), time.Second)
 		}
 		if err := d.awaitWorkload(ctx, d.steadyJudge(), w, limit); err != nil {
 			return err
@@ -152,6 +150,7 @@ func (d *Deployer) prove(ctx context.Context, parts []workloads.Workload, applie
 	for _, w := range parts {
 		key := applied.keyOf(w)
 		if a := applied.about(key); a.Trial != nil {
+			a.Failed = nil
 			if err := d.endTrial(ctx, w, key, applied.of(key), a); err != nil {
 				return err
 			}
@@ -160,28 +159,32 @@ func (d *Deployer) prove(ctx context.Context, parts []workloads.Workload, applie
 	return nil
 }
 
-// proveTheRest leaves no broken change in place only because another addon's has failed first.
-func (d *Deployer) proveTheRest(ctx context.Context, rest [][]workloads.Workload, applied appliedState, deadline time.Time) {
-	for _, parts := range rest {
+// proveOthers leaves no broken change in place only because something else has failed first. That may even be the cause.
+func (d *Deployer) proveOthers(ctx context.Context, failed *workloads.Addon) {
+	if d.isFailing || ctx.Err() != nil {
+		return
+	}
+	d.isFailing = true
+	applied, _ := d.readState(ctx) // Without it, the next run does this.
+	for _, parts := range d.byAddon() {
 		canGoBack := slices.ContainsFunc(parts, func(w workloads.Workload) bool {
 			t := applied.about(applied.keyOf(w)).Trial
-			return t != nil && t.Reversible
+			return t != nil && t.Reversible && applied.of(applied.keyOf(w)) == t.Of
 		})
-		if !canGoBack {
+		if !canGoBack || parts[0].Addon == failed {
 			continue
 		}
-		if err := d.prove(ctx, parts, applied, deadline); err != nil && ctx.Err() == nil {
+		_, err := d.lookAt(ctx, parts, applied)
+		if err == nil {
+			err = d.prove(ctx, parts, applied)
+		}
+		if err != nil && ctx.Err() == nil {
 			d.Notef("addon %s has failed too: %v", parts[0].Addon.Name, err)
 		}
 	}
 }
 
-// allExist reports whether none of the objects has been deleted.
-func (d *Deployer) allExist(ctx context.Context, objects []workloads.Object) (bool, error) {
-	for _, o := range slices.DeleteFunc(slices.Clone(objects), workloads.Object.MayEnd) {
-		if exists, err := d.api().Exists(ctx, o.Path()); err != nil || !exists {
-			return false, err
-		}
-	}
-	return true, nil
+// allExist reports whether none of the objects has been deleted. A Job or a Pod may be gone because its work is done.
+func (d *Deployer) allExist(ctx context.Context, refs []kube.Ref) (bool, error) {
+	return d.api().Resources().AllExist(ctx, slices.DeleteFunc(refs, func(ref kube.Ref) bool { return workloads.Object{Kind: ref.Kind}.MayEnd() }))
 }

@@ -17,12 +17,14 @@ const (
 	podsPath = "/api/v1/namespaces/shop/pods"
 )
 
-// db gives the cluster a StatefulSet of one pod, which has this status.
+// db gives the cluster a StatefulSet of one pod, which has this status. A Job's pod with the same labels is crashing.
 func db(ready int, status string) func(*clustertest.Cluster) {
 	return func(c *clustertest.Cluster) {
 		c.Objects[dbPath] = json.RawMessage(fmt.Sprintf(`{"spec": {"replicas": 1, "selector": {"matchLabels": {"app": "db"}}},
 			"status": {"updatedReplicas": 1, "readyReplicas": %d}}`, ready))
-		c.Objects[podsPath] = json.RawMessage(`{"items": [{"metadata": {"name": "db-0"}, "status": {` + status + `}}]}`)
+		c.Objects[podsPath] = json.RawMessage(`{"items": [
+			{"metadata": {"name": "db-0", "ownerReferences": [{"kind": "StatefulSet", "name": "db", "controller": true}]}, "status": {` + status + `}},
+			{"metadata": {"name": "db-dump", "ownerReferences": [{"kind": "Job", "name": "db", "controller": true}]}, "status": {` + crashing + `}}]}`)
 	}
 }
 

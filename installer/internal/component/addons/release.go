@@ -94,10 +94,14 @@ func (d *Deployer) release(ctx context.Context, c *workloads.Chart) (release, er
 	return readRelease(ctx, d.api(), c.Namespace, c.Release)
 }
 
+// releasePath is the API path of the Secrets in which helm keeps a release's revisions. more narrows them down.
+func releasePath(namespace, name, more string) string {
+	return kube.CorePath(namespace, "secrets", "") + "?labelSelector=" + url.QueryEscape("owner=helm,name="+name+more)
+}
+
 // readRelease returns the last revision.
 func readRelease(ctx context.Context, api kube.Client, namespace, name string) (release, error) {
-	selector := url.QueryEscape("owner=helm,name=" + name + ",status notin (superseded)")
-	secrets, err := kube.Items[kube.Secret](ctx, api, kube.CorePath(namespace, "secrets", "")+"?labelSelector="+selector)
+	secrets, err := kube.Items[kube.Secret](ctx, api, releasePath(namespace, name, ",status notin (superseded)"))
 	if err != nil || len(secrets) == 0 {
 		return release{}, err
 	}
@@ -147,6 +151,7 @@ func (r *release) read(text io.Reader) (err error) {
 	if err = json.NewDecoder(text).Decode(r); err == nil {
 		r.objects, err = kubeyaml.Parse([]byte(r.Manifest))
 	}
+	r.objects = r.objects.Flat()
 	return err
 }
 

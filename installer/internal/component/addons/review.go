@@ -56,8 +56,8 @@ func (r *reviewer) report(topic Topic, unsure bool, p *preview, err error, fix s
 	}
 }
 
-// Review checks the changes that were planned, against the cluster and each other. lacks returns those of some names that the registry has no image for.
-func (d *Deployer) Review(ctx context.Context, lacks func(context.Context, []string) ([]string, error)) ([]Problem, error) {
+// Review checks the changes that were planned, against the cluster and each other.
+func (d *Deployer) Review(ctx context.Context) ([]Problem, error) {
 	d.reviewed = true
 	if len(d.previews)+len(d.options.Remove) == 0 {
 		return nil, nil
@@ -75,7 +75,7 @@ func (d *Deployer) Review(ctx context.Context, lacks func(context.Context, []str
 			r.report(Chart, len(earlier) > 0 && d.helm != nil && r.looksUp(p), p, p.failure, fixChart)
 			continue
 		}
-		r.images(ctx, p, lacks)
+		r.images(ctx, p)
 		if err := errors.Join(r.apis(ctx, p, earlier), r.claims(ctx, p)); err != nil {
 			return nil, fmt.Errorf("addon %s: %w", p.w.Addon.Name, err)
 		}
@@ -103,7 +103,7 @@ func (r *reviewer) apis(ctx context.Context, p *preview, earlier []*preview) err
 	for _, o := range p.objects {
 		ref := kube.RefOf(o, p.w.Addon.Namespace)
 		_, err := resources.Path(ctx, ref)
-		if ref.Kind == "List" || err == nil {
+		if err == nil {
 			continue
 		} else if !errors.Is(err, kube.ErrNotServed) {
 			return err
@@ -135,7 +135,7 @@ func isCustom(ref kube.Ref) bool {
 }
 
 // images checks that each is in the bundle or, if it is named in the site's registry, there.
-func (r *reviewer) images(ctx context.Context, p *preview, lacks func(context.Context, []string) ([]string, error)) {
+func (r *reviewer) images(ctx context.Context, p *preview) {
 	if p.lacking != nil {
 		for line := range strings.Lines(p.lacking.Error()) {
 			cause, _, _ := strings.Cut(line, ": build it")
@@ -150,7 +150,7 @@ func (r *reviewer) images(ctx context.Context, p *preview, lacks func(context.Co
 	if len(others) == 0 {
 		return
 	}
-	absent, err := lacks(ctx, others)
+	absent, err := r.options.Images.Lacks(ctx, others)
 	if err != nil { // An install may be about to start the registry.
 		r.report(Images, true, p, fmt.Errorf("the registry was not asked for %s: %w", strings.Join(others, ", "), err), "")
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -36,7 +37,11 @@ func (d *Deployer) rollBack(ctx context.Context, failed workloads.Workload, caus
 		} else {
 			back, err = d.revertYAML(ctx, key, t)
 		}
-		if t.Was.Name = w.Name; err == nil {
+		t.Was.Name = w.Name
+		t.Was.Failed = map[string]string{}
+		maps.Copy(t.Was.Failed, applied.about(key).Failed)
+		maps.Copy(t.Was.Failed, applied.about(key).Digests)
+		if err == nil {
 			err = d.endTrial(ctx, w, key, cmp.Or(t.Sum, unfinished), t.Was)
 		}
 		if back.to != "" {
@@ -45,6 +50,7 @@ func (d *Deployer) rollBack(ctx context.Context, failed workloads.Workload, caus
 			d.noteMoved(t.Was)
 		}
 	}
+	d.proveOthers(ctx, failed.Addon)
 	switch {
 	case err != nil:
 		return amend(cause, fmt.Sprintf("it could not be rolled back: %v", err), "")
@@ -53,7 +59,9 @@ func (d *Deployer) rollBack(ctx context.Context, failed workloads.Workload, caus
 	}
 	outcome := fmt.Sprintf("addon %s is rolled back to %s", failed.Addon.Name, strings.Join(reverted, " and "))
 	if failed.When != workloads.Never {
-		if err := d.await(ctx, d.steadyJudge(), objects, max(d.options.Timeout, leastRollbackWait)); err != nil {
+		j := d.steadyJudge()
+		j.unsticks = true
+		if err := d.await(ctx, j, objects, max(d.options.Timeout, leastRollbackWait)); err != nil {
 			return amend(cause, fmt.Sprintf("%s, which is not ready either: %v", outcome, err), "")
 		}
 		outcome += ", which is ready"
@@ -76,7 +84,7 @@ func amend(cause error, outcome, fix string) error {
 }
 
 func (d *Deployer) noteMoved(was about) {
-	for _, image := range moved(was, d.retarget) {
+	for _, image := range moved(was.Digests, d.retarget) {
 		if !slices.Contains(was.Pinned, image) {
 			d.Notef("the tag %s now stands for the image that failed, which a node would pull if it lacks the earlier one: deploy the earlier bundle again to put the tag back", image)
 		}
@@ -108,7 +116,13 @@ func (d *Deployer) revertYAML(ctx context.Context, key string, t *trial) (revers
 	if err != nil {
 		return reversal{}, err
 	}
-	if objects := before.objects(); len(objects) > 0 {
+	objects := before.objects()
+	t.Was.Objects = workloads.Awaited(objects, "default")
+	// An earlier Job is not run again.
+	if err := d.deleteChangedJobs(ctx, objects, true); err != nil {
+		return reversal{}, err
+	}
+	if objects = slices.DeleteFunc(objects, isJob); len(objects) > 0 {
 		yaml, err := objects.Marshal()
 		if err = cmp.Or(err, d.api().Apply(ctx, yaml)); err != nil {
 			return reversal{}, err

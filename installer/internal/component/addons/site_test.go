@@ -52,6 +52,13 @@ func startSite(t *testing.T) site {
 	direct, err := kube.Kubeconfig{Path: s.Kubeconfig}.Open(t.Context())
 	s.check(err)
 	s.api = direct.Client
+	var controller sync.WaitGroup
+	controller.Go(func() { s.control(t.Context()) })
+	t.Cleanup(controller.Wait)
+	return s
+}
+
+func startRegistry(t *testing.T) (address string) {
 	images := ggcr.New(ggcr.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != pushPassword {
@@ -62,11 +69,7 @@ func startSite(t *testing.T) site {
 		images.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	s.registry = server.Listener.Addr().String()
-	var controller sync.WaitGroup
-	controller.Go(func() { s.control(t.Context()) })
-	t.Cleanup(controller.Wait)
-	return s
+	return server.Listener.Addr().String()
 }
 
 func (s site) control(ctx context.Context) {
@@ -101,12 +104,13 @@ func (s site) control(ctx context.Context) {
 	}
 }
 
-// run starts a subtest with a namespace of its own, on a cluster that has nothing on record.
+// run starts a subtest with a namespace and a registry of its own, on a cluster that has nothing on record.
 func (s site) run(name string, test func(site)) {
 	s.Run(name, func(t *testing.T) {
 		s.T = t
 		s.ns = "t" + strings.ToLower(rand.Text()[:8])
 		s.check(s.api.Delete(t.Context(), kube.SystemPath("secrets", "kkbundle-applied")))
+		s.registry = startRegistry(t)
 		test(s)
 	})
 }
@@ -126,7 +130,9 @@ type delivery struct {
 	values, valuesFile string
 	// yaml, if set, is the addon "extra". content changes the image under its tag.
 	yaml, content string
-	options       installer.DeployOptions
+	// namespace replaces the test's, and naming is more settings of the registry.
+	namespace, naming string
+	options           installer.DeployOptions
 }
 
 const image = "acme.test/shop/web"
@@ -166,8 +172,8 @@ func (s site) options(d delivery, out io.Writer) installer.DeployOptions {
 		addons = append(addons, "{name: extra, namespace: NS, sources: {yaml: {path: [extra.yaml]}}}")
 	}
 	text := fmt.Sprintf(`{apiVersion: %s, kind: Cluster, metadata: {name: shop}, spec: {addons: [%s],
-  registry: {privateRegistry: %q, auths: {%[3]q: {username: ci, password: %s}}}}}`, manifest.APIVersion, strings.Join(addons, ", "), s.registry, pushPassword)
-	file, _, err := manifest.ParseCluster(filepath.Join(s.TempDir(), "app.yaml"), []byte(strings.ReplaceAll(text, "NS", s.ns)), manifest.ClusterOptions{AddonsOnly: true})
+  registry: {`+d.naming+`privateRegistry: %q, auths: {%[3]q: {username: ci, password: %s}}}}}`, manifest.APIVersion, strings.Join(addons, ", "), s.registry, pushPassword)
+	file, _, err := manifest.ParseCluster(filepath.Join(s.TempDir(), "app.yaml"), []byte(strings.ReplaceAll(text, "NS", cmp.Or(d.namespace, s.ns))), manifest.ClusterOptions{AddonsOnly: true})
 	s.check(err)
 	o := d.options
 	o.File = file
@@ -223,10 +229,10 @@ func (s site) settle(d delivery, want ...string) string {
 }
 
 // fail deploys a version that does not become ready.
-func (s site) fail(d delivery, want ...string) {
+func (s site) fail(d delivery, want ...string) string {
 	s.Helper()
 	d.options.Timeout = time.Second
-	s.deploy(d, fault.Failed, want...)
+	return s.deploy(d, fault.Failed, want...)
 }
 
 // interrupt ends a deploy as Ctrl-C does, once it shows a text.

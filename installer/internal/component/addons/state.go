@@ -34,6 +34,15 @@ func (r appliedState) about(key string) (a about) {
 	return a
 }
 
+// before is about for a workload that is to get a hash. An earlier kkbundle recorded no origin, so the hash that is replaced stands for that.
+func (r appliedState) before(key, sum string) about {
+	a := r.about(key)
+	if a.Entry == "" && r.of(key) != sum {
+		a.Origin = r.of(key)
+	}
+	return a
+}
+
 // abouts yields each with its key, in their order.
 func (r appliedState) abouts() iter.Seq2[string, about] {
 	return func(yield func(string, about) bool) {

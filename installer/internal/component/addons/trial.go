@@ -6,8 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"path"
 	"slices"
+
+	"kkbundle.dev/kkbundle/installer/internal/cluster"
 
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/kube"
@@ -22,6 +25,8 @@ type trial struct {
 	Of string `json:"of"`
 	// Reversible is false if there was nothing before, or nothing that had ever worked.
 	Reversible bool `json:"reversible,omitempty"`
+	// IsInstall means that there was no release at all.
+	IsInstall bool `json:"isInstall,omitempty"`
 	// Sum and Was are the state to go back to.
 	Sum string `json:"sum,omitempty"`
 	Was about  `json:"was"`
@@ -61,6 +66,7 @@ func (c *chartChange) beginChart(ctx context.Context, live release, next *about)
 			return err
 		}
 		t.Reversible = serving.Revision > 0
+		t.IsInstall = live.Revision == 0
 		t.Revision = serving.Revision
 		t.Version = serving.Chart.Metadata.Version
 		if was == nil || was.UID != serving.uid {
@@ -74,7 +80,7 @@ func (c *chartChange) beginChart(ctx context.Context, live release, next *about)
 
 // A snapshot has the objects of an addon's YAML as they were before a trial.
 type snapshot struct {
-	// Applied has each of Refs as it was last applied. That is "" for one that was made by other means.
+	// Applied has each of Refs as it was last applied. One that was made by other means is there as it was found.
 	Refs    []kube.Ref `json:"refs"`
 	Applied []string   `json:"applied"`
 	// Absent did not exist.
@@ -85,7 +91,7 @@ type snapshot struct {
 func (s *snapshot) add(ctx context.Context, api kube.Client, refs []kube.Ref) error {
 	resources := api.Resources()
 	for _, ref := range without(refs, slices.Concat(s.Refs, s.Absent)) {
-		var live struct{ Metadata kube.Metadata }
+		var live kube.Object
 		found, err := resources.Find(ctx, ref, &live)
 		if err != nil {
 			return err
@@ -95,9 +101,20 @@ func (s *snapshot) add(ctx context.Context, api kube.Client, refs []kube.Ref) er
 			continue
 		}
 		s.Refs = append(s.Refs, ref)
-		s.Applied = append(s.Applied, live.Metadata.Annotations[kube.LastApplied])
+		s.Applied = append(s.Applied, lastApplied(live))
 	}
 	return nil
+}
+
+func lastApplied(live kube.Object) string {
+	metadata, _ := live["metadata"].(kube.Object)
+	annotations, _ := metadata["annotations"].(kube.Object)
+	if text, _ := annotations[kube.LastApplied].(string); text != "" {
+		return text
+	}
+	maps.DeleteFunc(metadata, func(key string, _ any) bool { return !slices.Contains([]string{"name", "labels", "annotations"}, key) })
+	delete(live, "status")
+	return string(cluster.JSON(live))
 }
 
 func (s *snapshot) objects() (all kubeyaml.Objects) {
@@ -135,17 +152,18 @@ const maxSecret = 1 << 20
 func (d *Deployer) beginYAML(ctx context.Context, w workloads.Workload, key, sum string, applied appliedState, next *about) (err error) {
 	t, isNew := d.openTrial(ctx, applied, key, applied.about(key).Objects)
 	var before snapshot
-	if isNew {
-		t.Reversible = t.Sum != "" && !w.Definitions
-	} else if t.Reversible {
+	if !isNew && t.Reversible {
 		if before, err = d.readSnapshot(ctx, key); err != nil && !errors.Is(err, kube.ErrNotFound) {
 			return err
 		}
 	}
-	if t.Reversible {
+	if mayGoBack := isNew || t.Reversible; mayGoBack && !w.Definitions {
 		if err := before.add(ctx, d.api(), next.Applied); err != nil {
 			return err
 		}
+		t.Reversible = len(before.Refs) > 0
+	}
+	if t.Reversible {
 		secret := kube.Secret{Metadata: kube.Metadata{Name: path.Base(d.snapshotPath(key))}, Data: map[string][]byte{"snapshot": compressedJSON(before)}}
 		if t.Reversible = len(secret.Data["snapshot"]) <= maxSecret; !t.Reversible {
 			d.Notef("%s cannot be rolled back: compressed, it is larger than the 1 MiB that a Secret holds", w.Name)

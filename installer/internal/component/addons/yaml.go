@@ -23,7 +23,7 @@ func (d *Deployer) ownYAML(ctx context.Context, h *cluster.Host, w workloads.Wor
 		content = append([]byte(d.State.Decisions.KubernetesVersion), content...)
 	}
 	sum := converge.Hash(content)
-	work, settled, err := d.settledYAML(ctx, w, sum, applied)
+	work, settled, err := d.settledYAML(ctx, w, sum, applied, func() (bool, error) { return d.allAwaitedExist(ctx, w.Wait) })
 	if !settled {
 		was := applied.of(w.Name)
 		work = engine.Do("apply "+w.Name, func(ctx context.Context) error {
@@ -42,10 +42,10 @@ func (d *Deployer) ownYAML(ctx context.Context, h *cluster.Host, w workloads.Wor
 }
 
 // settledYAML reports whether YAML need not be applied, and returns what is to be done instead.
-func (d *Deployer) settledYAML(ctx context.Context, w workloads.Workload, sum string, applied appliedState) (_ engine.Work, settled bool, _ error) {
+func (d *Deployer) settledYAML(ctx context.Context, w workloads.Workload, sum string, applied appliedState, isWhole func() (bool, error)) (_ engine.Work, settled bool, _ error) {
 	key := applied.keyOf(w)
 	if applied.of(key) == sum {
-		whole, err := d.allExist(ctx, w.Wait)
+		whole, err := isWhole()
 		return nil, whole, err
 	}
 	if d.mayBeInherited(w, applied) {
@@ -55,6 +55,16 @@ func (d *Deployer) settledYAML(ctx context.Context, w workloads.Workload, sum st
 		}
 	}
 	return nil, false, nil
+}
+
+// allAwaitedExist is allExist for the kinds that can be waited for.
+func (d *Deployer) allAwaitedExist(ctx context.Context, objects []workloads.Object) (bool, error) {
+	for _, o := range slices.DeleteFunc(slices.Clone(objects), workloads.Object.MayEnd) {
+		if exists, err := d.api().Exists(ctx, o.Path()); err != nil || !exists {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (d *Deployer) applyOwn(ctx context.Context, h *cluster.Host, w workloads.Workload, hasChanged bool) error {
@@ -105,8 +115,8 @@ func (d *Deployer) applyEtcdSecret(ctx context.Context, h *cluster.Host) error {
 func (d *Deployer) addonYAML(ctx context.Context, w workloads.Workload, applied appliedState) (engine.Work, error) {
 	key := applied.keyOf(w)
 	sum := converge.Hash(w.YAML)
-	was := applied.about(key)
-	retarget := d.retargetFor(was)
+	was := applied.before(key, sum)
+	retarget := d.retargetFor(ctx, w, was, applied.of(key) != sum)
 	objects, err := kubeyaml.Parse(w.YAML)
 	if err = cmp.Or(err, retarget.Apply(objects)); err != nil {
 		return nil, err
@@ -114,21 +124,22 @@ func (d *Deployer) addonYAML(ctx context.Context, w workloads.Workload, applied 
 	next := d.describe(w, was, retarget, objects)
 	next.Objects = w.Wait
 	next.Applied = union(was.Applied, kube.RefsOf(objects, "default"))
-	work, settled, err := d.settledYAML(ctx, w, sum, applied)
+	work, settled, err := d.settledYAML(ctx, w, sum, applied, func() (bool, error) { return d.allExist(ctx, kube.RefsOf(objects, "default")) })
 	switch {
 	case err != nil:
 		return nil, err
 	case settled && w.IsPrelude():
 		return work, nil
-	case settled && !isStale(was, retarget):
+	case settled && !d.isStale(was, retarget, objects):
 		return d.describing(work, applied, key, next), nil
 	}
 	if w.YAML, err = objects.Marshal(); err != nil {
 		return nil, err
 	}
-	if err := d.refuseReplaced(w, was); err != nil {
+	if err := d.refuseReplaced(w, was, sum); err != nil {
 		return nil, err
 	}
+	d.hideSecrets(objects)
 	work = engine.Do("apply "+w.Name, func(ctx context.Context) error {
 		if w.IsPrelude() {
 			if err := d.apply(ctx, w); err != nil {
@@ -139,6 +150,9 @@ func (d *Deployer) addonYAML(ctx context.Context, w workloads.Workload, applied 
 		if err := d.beginYAML(ctx, w, key, sum, applied, &next); err != nil {
 			return err
 		}
+		if err := d.deleteChangedJobs(ctx, objects, false); err != nil {
+			return err
+		}
 		if err := d.apply(ctx, w); err != nil {
 			return d.rollBack(ctx, w, err)
 		}
@@ -146,6 +160,31 @@ func (d *Deployer) addonYAML(ctx context.Context, w workloads.Workload, applied 
 	})
 	work[0].Details, err = d.previewYAML(ctx, w, objects, was)
 	return work, err
+}
+
+func isJob(o kubeyaml.Node) bool {
+	return o.Kind() == "Job" && o.Get("apiVersion").Text() == "batch/v1"
+}
+
+// deleteChangedJobs makes way for the Jobs among the objects, whose pods cannot be changed in place. One that still runs stays, unless told.
+func (d *Deployer) deleteChangedJobs(ctx context.Context, objects kubeyaml.Objects, evenRunning bool) error {
+	resources := d.api().Resources()
+	for _, o := range slices.DeleteFunc(slices.Clone(objects), func(o kubeyaml.Node) bool { return !isJob(o) }) {
+		var live struct {
+			Metadata kube.Metadata
+			Status   struct{ Active int }
+		}
+		ref := kube.RefOf(o, "default")
+		found, err := resources.Find(ctx, ref, &live)
+		was := live.Metadata.Annotations[kube.LastApplied]
+		if mayGo := evenRunning || live.Status.Active == 0; found && mayGo && was != "" && differs(was, o) {
+			err = resources.Delete(ctx, ref)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // union returns the objects of both lists. One that is in both is named as the later list has it.

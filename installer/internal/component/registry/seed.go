@@ -58,6 +58,14 @@ func (r *Service) Lacks(ctx context.Context, names []string) ([]string, error) {
 	return registry.Lacks(ctx, through(r.Cluster, Seeders(r.Cluster)[0]), names)
 }
 
+// Overwritten returns the names that a push would give to other images. With no registry to ask there are none, and Seed says why.
+func (r *Service) Overwritten(ctx context.Context) (targets []string) {
+	if seeders := Seeders(r.Cluster); len(seeders) > 0 && len(r.Bundle.Index().Images) > 0 {
+		targets, _ = registry.Overwritten(ctx, r.Bundle, through(r.Cluster, seeders[0]))
+	}
+	return targets
+}
+
 // Rehearse returns all that is known to stand in the way of a push, such as a layer that a delta counts on.
 func (r *Service) Rehearse(ctx context.Context) error {
 	for _, h := range Seeders(r.Cluster) {

@@ -172,15 +172,7 @@ func (p *planner) addonObjects(addon manifest.Addon, name string) (kubeyaml.Obje
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
-	var flat kubeyaml.Objects
-	for _, object := range objects {
-		if object.Kind() == "List" {
-			flat = append(flat, object.Get("items").Items()...)
-		} else {
-			flat = append(flat, object)
-		}
-	}
-	return flat, nil
+	return objects.Flat(), nil
 }
 
 func namespace(name string) kubeyaml.Node {

@@ -26,7 +26,7 @@ func HookObjects(hooks ...Hook) (all kubeyaml.Objects) {
 	for _, h := range hooks {
 		if !slices.Equal(h.Events, []string{"test"}) {
 			objects, _ := kubeyaml.Parse([]byte(h.Manifest)) // helm has read it.
-			all = append(all, objects...)
+			all = append(all, objects.Flat()...)
 		}
 	}
 	return all
@@ -102,8 +102,19 @@ func (f ChartFiles) templateAt(template string) (name string, found bool) {
 				subchart = dependency.Name
 			}
 		}
-		name += "charts/" + subchart + "/"
+		name = f.subchartDirectory(name, subchart)
 	}
 	_, found = f[name+rest]
 	return name + rest, found
+}
+
+// subchartDirectory goes by the name in Chart.yaml, as helm does.
+func (f ChartFiles) subchartDirectory(parent, subchart string) string {
+	for name, content := range f {
+		isChart, _ := path.Match(parent+"charts/*/Chart.yaml", name)
+		if isChart && (ChartFiles{"Chart.yaml": content}).Name() == subchart {
+			return path.Dir(name) + "/"
+		}
+	}
+	return parent + "charts/" + subchart + "/"
 }

@@ -96,7 +96,7 @@ func (r Retarget) Rewrite(data []byte) ([]byte, error) {
 
 // Apply is Rewrite in place.
 func (r Retarget) Apply(objects kubeyaml.Objects) error {
-	for _, o := range objects {
+	for _, o := range objects.Flat() {
 		if holder := pullSecretsOf(o); r.PullSecret != "" && !holder.Get("imagePullSecrets").Named(r.PullSecret).Exists() {
 			holder.Append("imagePullSecrets", map[string]string{"name": r.PullSecret})
 		}
