@@ -20,7 +20,7 @@ type Version struct {
 
 var (
 	exact = regexp.MustCompile(`^v?(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})(?:-((?:alpha|beta|rc)\.\d{1,3}))?$`)
-	loose = regexp.MustCompile(`^v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?(?:[-+_.].*)?$`)
+	loose = regexp.MustCompile(`^v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?(?:[-+_.~].*)?$`)
 )
 
 // Parse reads an exact Kubernetes release such as v1.30.3; the v is optional.

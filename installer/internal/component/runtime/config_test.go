@@ -90,6 +90,7 @@ func TestContainerdSyncsLayersWhereItCan(t *testing.T) {
 		{"1.6.20~ds1", "", ""},
 		{"1.7.13", "", ""},
 		{"1.7.14", "", "image_pull_with_sync_fs = true"},
+		{"1.7.24~ds1", "", "image_pull_with_sync_fs = true"},
 		{"2.1.5", "", "sync_fs = true"},
 		{"2.1.5", "version = 3\nplugins.'" + diffPlugin + "'.sync_fs = false", "sync_fs = false"},
 	} {
