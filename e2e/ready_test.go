@@ -32,7 +32,10 @@ func TestReady(t *testing.T) {
 	for file, reason := range map[string]string{"crash.yaml": "CrashLoopBackOff", "volume.yaml": "unbound immediate PersistentVolumeClaims"} {
 		t.Run(reason, func(t *testing.T) {
 			withYAML("path: [" + file + "]")
-			run := s.StartKkbundle(lab.Command{Args: []string{"install", "-a", s.bundle, "-f", "cluster.yaml", "-y"}})
+			if file == "volume.yaml" {
+				s.install("-y").Want(t, 4, "asks for the default StorageClass")
+			}
+			run := s.StartKkbundle(lab.Command{Args: []string{"install", "-a", s.bundle, "-f", "cluster.yaml", "-y", "--ignore-check=storage"}})
 			check(t, run.WaitFor(reason))
 			run.Kill()
 			status().Want(t, 1, "extra")

@@ -19,7 +19,7 @@ import (
 
 // Departed observes what is on record and has left the file. An addon stays installed unless the operator names it.
 func (d *Deployer) Departed(ctx context.Context, _ *cluster.Host) (work engine.Work, _ error) {
-	if !d.Up() || d.err != nil {
+	if hasNoPlan := d.err != nil; hasNoPlan || !d.Up() { // All would seem to have left.
 		return nil, nil
 	}
 	applied, err := d.readState(ctx)

@@ -50,13 +50,13 @@ func observeNodes(ctx context.Context, c *cluster.Cluster) (_ []Node, whole bool
 			return Node{Name: name, Health: Health{Error, "it has not joined the cluster"}}
 		}
 		row := judgeNode(known[i], c.State.Decisions.Network != catalog.NetworkNone)
-		if h := c.Host(name); h != nil && row.Result != Error {
+		switch h := c.Host(name); {
+		case h != nil && row.Result != Error:
 			row.examine(ctx, c, h)
-		} else if own != nil { // The report says what was not checked on the others.
-			return row
-		} else if !slices.Contains(names[:listed], name) {
+		case own != nil: // The report says what was not checked on the others.
+		case !slices.Contains(names[:listed], name):
 			row.worsen(Warning, "it is not in the Cluster file")
-		} else if row.Result != Error {
+		case row.Result != Error:
 			row.worsen(Warning, "its host cannot be reached, so its pods and DNS were not checked")
 		}
 		return row
