@@ -30,9 +30,12 @@ var rows = []row{
 	{"build", buildOnLoopback},
 	{"verify", verify},
 	{"push", push},
+	{"delta", deltaSize},
 	{"growth", growth},
 	{"huge", hugeEntry},
+	{"local", localInputs},
 	{"install", install},
+	{"deploy", idleDeploy},
 	{"hosts", manyHosts},
 }
 

@@ -15,13 +15,13 @@ func push(ctx context.Context, b *bench) error {
 	var uploads int64
 	contenders := []contender{{"kkbundle", func(ctx context.Context) (cost, error) {
 		return b.intoEmptyRegistry(ctx, w, func(address string) (cost, error) {
-			took, _, err := b.timed(ctx, b.pushCommand(w, address))
+			took, _, err := b.timed(ctx, b.pushCommand(w.bundle(), address))
 			if err != nil {
 				return took, err
 			}
 			l := newLink(address)
 			defer l.Close()
-			_, _, err = b.execute(ctx, b.pushCommand(w, l.address()))
+			_, _, err = b.execute(ctx, b.pushCommand(w.bundle(), l.address()))
 			uploads += l.uploads.Load()
 			return took, err
 		})
@@ -51,14 +51,14 @@ func push(ctx context.Context, b *bench) error {
 	return nil
 }
 
-func (b *bench) pushCommand(w *workload, address string) []string {
-	return []string{b.kkbundle, "push", "-a", w.bundle(), "--to", address, "--plain-http"}
+func (b *bench) pushCommand(bundle, address string) []string {
+	return []string{b.kkbundle, "push", "-a", bundle, "--to", address, "--plain-http"}
 }
 
 func (b *bench) pushing(w *workload) contender {
 	return contender{"push", func(ctx context.Context) (cost, error) {
 		return b.intoEmptyRegistry(ctx, w, func(address string) (cost, error) {
-			took, _, err := b.timed(ctx, b.pushCommand(w, address))
+			took, _, err := b.timed(ctx, b.pushCommand(w.bundle(), address))
 			return took, err
 		})
 	}}

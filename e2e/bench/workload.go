@@ -19,6 +19,8 @@ import (
 // origin is the registry that the Manifest names. A mirror stands in for it.
 const origin = "registry.example.com"
 
+const manifestHeader = "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Manifest\nmetadata: {name: bench}\nspec:\n"
+
 // shape says what images a workload has. Each group has an image for each program, for each platform:
 // one of the group's bases, the program, and a small layer of settings. Sizes are in megabytes.
 type shape struct {
@@ -122,7 +124,7 @@ func (w *workload) generate(ctx context.Context, s shape) (err error) {
 	}
 	defer g.stock.file.Close()
 	var manifest strings.Builder
-	fmt.Fprintf(&manifest, "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Manifest\nmetadata: {name: bench}\nspec:\n  arches: [%s]\n  images:\n", strings.Join(s.platforms, ", "))
+	fmt.Fprintf(&manifest, manifestHeader+"  arches: [%s]\n  images:\n", strings.Join(s.platforms, ", "))
 	for group := range s.groups {
 		for i := range s.programs {
 			m := g.image(s, group, i)
