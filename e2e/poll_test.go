@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,10 +46,10 @@ spec:
   ports: [{port: 80, targetPort: 8080}]
 `
 
-// pollScript prints a line for each request to the address in $1. There is no second try.
+// pollScript prints a line for each request to the address in $1, whose answer must hold $2. There is no second try.
 const pollScript = `while :; do
 	answer=$(timeout 5 bash -c 'exec 3<>/dev/tcp/$0/80 && printf "GET / HTTP/1.0\r\n\r\n" >&3 && cat <&3' "$1" 2>&1)
-	[[ $answer == *answered* ]] && echo ok || echo "failed at $(date +%T): ${answer//$'\n'/ }"
+	[[ $answer == *"$2"* ]] && echo ok || echo "failed at $(date +%T): ${answer//$'\n'/ }"
 	sleep 0.25
 done`
 
@@ -64,13 +65,14 @@ func (s *scenario) poll(t *testing.T, nodes ...string) *poller {
 	yaml := strings.NewReplacer("NODES", strings.Join(nodes, ", "), "IMAGE", s.cluster.Image).Replace(polled)
 	check(t, s.Eventually(lab.Timeout, func() error { return s.cluster.Apply(yaml) }))
 	s.await(t, "2", "{.status.readyReplicas}", "deployment", "polled")
-	args := []string{"bash", "-c", pollScript, "poll", s.get(t, "{.spec.clusterIP}", "service", "polled")}
-	p := new(poller)
-	for _, h := range s.Hosts {
-		if h.Name == nodes[len(nodes)-1] {
-			p.process = h.Start(lab.Command{Args: args, Timeout: time.Hour})
-		}
-	}
+	from := s.Hosts[slices.IndexFunc(s.Hosts, func(h *lab.Host) bool { return h.Name == nodes[len(nodes)-1] })]
+	return startPoller(t, from, s.get(t, "{.spec.clusterIP}", "service", "polled"), "answered")
+}
+
+// startPoller polls port 80 of an address from a host, until the test ends. An answer that lacks want has failed.
+func startPoller(t *testing.T, from *lab.Host, address, want string) *poller {
+	t.Helper()
+	p := &poller{process: from.Start(lab.Command{Args: []string{"bash", "-c", pollScript, "poll", address, want}, Timeout: time.Hour})}
 	t.Cleanup(func() { p.process.Kill() })
 	// kube-proxy takes a moment over a new Service.
 	check(t, p.process.WaitFor("ok\n"))

@@ -50,23 +50,33 @@ func TestTutorial(t *testing.T) {
 	t.Run("site machine", func(t *testing.T) { follow(t, l, site, lab.Command{Dir: lab.Path("site")}) })
 }
 
+// labComponents pins the components of which the lab has one version each.
+const labComponents = `  components:
+    containerRuntimes: [{type: containerd, version: ` + upstream.Containerd + `}]
+    runc: v` + upstream.Runc + `
+    cni: v` + upstream.CNI + "\n"
+
 func forTheLab(t *testing.T, page string) string {
 	t.Helper()
-	pinned := fmt.Sprintf(`  - {id: debian, version: "12", repository: {iso: {url: %q}}}
-  components:
-    containerRuntimes: [{type: containerd, version: %s}]
-    runc: v%s
-    cni: v%s
-`, upstream.ISOURL, upstream.Containerd, upstream.Runc, upstream.CNI)
-	for text, replacement := range map[string]string{
-		"192.0.2.":                            strings.TrimSuffix(lab.OperatorAddress, "1"),
-		"\nkkbundle build ":                   "\nkkbundle build " + strings.Join(upstream.Mirrors(), " ") + " ",
-		"  - {id: debian, version: \"12\"}\n": pinned,
-	} {
-		contains(t, "the page", page, text)
-		page = strings.ReplaceAll(page, text, replacement)
-	}
-	return page
+	readyMade := fmt.Sprintf(`  - {id: debian, version: "12", repository: {iso: {url: %q}}}`, upstream.ISOURL)
+	return replaced(t, withMirrors(t, withLabAddresses(t, page)), "  - {id: debian, version: \"12\"}\n", readyMade+"\n"+labComponents)
+}
+
+func withLabAddresses(t *testing.T, text string) string {
+	t.Helper()
+	return replaced(t, text, "192.0.2.", strings.TrimSuffix(lab.OperatorAddress, "1"))
+}
+
+func withMirrors(t *testing.T, page string) string {
+	t.Helper()
+	return replaced(t, page, "\nkkbundle build ", "\nkkbundle build "+strings.Join(upstream.Mirrors(), " ")+" ")
+}
+
+// replaced is strings.ReplaceAll for a text that must hold old.
+func replaced(t *testing.T, text, old, replacement string) string {
+	t.Helper()
+	contains(t, "the text", text, old)
+	return strings.ReplaceAll(text, old, replacement)
 }
 
 // goEnvironment lets make compile on the bridge, which has another home directory and no network.
@@ -82,8 +92,8 @@ func goEnvironment(t *testing.T) []string {
 // shellBlock matches a block of commands, and the block of output that may follow it.
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```\n(?:\n```text\n(.*?)```\n)?")
 
-// follow runs the commands of a part of the page in one shell, which stops at the first that fails.
-func follow(t *testing.T, l *lab.Lab, part string, shell lab.Command) {
+// follow runs the commands of a part of the page in one shell, which stops at the first that fails. It returns all that they printed.
+func follow(t *testing.T, l *lab.Lab, part string, shell lab.Command) string {
 	t.Helper()
 	const endOfBlock = "=== end of block ==="
 	blocks := shellBlock.FindAllStringSubmatch(part, -1)
@@ -102,6 +112,7 @@ func follow(t *testing.T, l *lab.Lab, part string, shell lab.Command) {
 			t.Errorf("%s\nprinted:\n%s\nbut the page shows:\n%s", block[1], outputs[i], shown)
 		}
 	}
+	return strings.Join(outputs, "")
 }
 
 // varying matches what differs between runs.
@@ -109,6 +120,7 @@ var varying = regexp.MustCompile(strings.Join([]string{
 	`\bv?\d+\.\d+\.\d+\b`,           // a version
 	`\b(\d+m ?)?[\d.]+ ?(ms|s|m)\b`, // a duration
 	`[\d.]+ ([KMG]i)?B\b`,           // a size
+	`-[0-9a-z]{5,10}-[0-9a-z]{5}:`,  // the end of a pod's name
 }, "|"))
 
 // excerptOf reports whether shown is the whole output, apart from spacing, what varies, and lines left out as "...".

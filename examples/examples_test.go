@@ -30,3 +30,14 @@ func TestExamplesAreValid(t *testing.T) {
 		})
 	}
 }
+
+// Its Manifests name files that are yet to be made, so only TestDeliver in e2e reads those.
+func TestApplicationsClusterFilesAreValid(t *testing.T) {
+	t.Setenv("REGISTRY_PASSWORD", "example")
+	for _, name := range []string{"cluster.yaml", "addons.yaml"} {
+		_, warnings, err := manifest.LoadCluster(filepath.Join("application", name), manifest.ClusterOptions{AddonsOnly: true})
+		if err != nil || len(warnings) > 0 {
+			t.Errorf("%s: error %v, warnings %v", name, err, warnings)
+		}
+	}
+}

@@ -176,8 +176,8 @@ func (c *Cache) download(ctx context.Context, root, dir string, names []string) 
 const (
 	ISOURL         = "https://example.com/debian-12-debs-amd64.iso"
 	debian13ISOURL = "https://example.com/debian-13-debs-amd64.iso"
-	// archiveURL is a flat repository. Unlike the ISO it has what hosts have too, down to the C library.
-	archiveURL = "https://example.com/debian-12"
+	// ArchiveURL is a flat repository. Unlike the ISO it has what hosts have too, down to the C library.
+	ArchiveURL = "https://example.com/debian-12"
 )
 
 // ExtraPackage is in the ISO, but nothing needs it.
@@ -187,7 +187,7 @@ var offeredPackages = []string{"iptables", "nftables", "conntrack", "socat", "ip
 
 func (c *Cache) archive(ctx context.Context) error {
 	return c.once(ctx, "archive", func(ctx context.Context) error {
-		dir := c.File(archiveURL)
+		dir := c.File(ArchiveURL)
 		if err := c.download(ctx, "rootfs", dir, append([]string{"-o", "Dir::State::status=" + os.DevNull, "iproute2"}, offeredPackages...)); err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ func (m Manifest) YAML() string {
 	systems := system("12", ISOURL)
 	if len(m.LocalPackages) > 0 {
 		systems = fmt.Sprintf("    - {id: debian, version: \"12\", localPackages: [%s], repositories: [{url: %q, suite: ./, trusted: true}]}\n",
-			strings.Join(m.LocalPackages, ", "), archiveURL)
+			strings.Join(m.LocalPackages, ", "), ArchiveURL)
 	}
 	if m.Debian13 {
 		systems += system("13", debian13ISOURL)

@@ -1,0 +1,3 @@
+apiVersion: v2
+name: archive
+version: 1.0.0
