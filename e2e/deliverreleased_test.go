@@ -52,7 +52,7 @@ func TestDeliverToReleased(t *testing.T) {
 		check(t, h.WriteFile("/root/app.yaml", appHeader+addons("three"), 0o600))
 		h.Sh("tar xzf app.tar.gz --occurrence=1 bin/linux-amd64/kkbundle").Must(t)
 		h.Start(lab.Command{Args: []string{"bin/linux-amd64/kkbundle", "deploy", "-a", "app.tar.gz", "-f", "app.yaml", "-y"}, Echo: true}).Wait().
-			Want(t, 0, "value greeting: two -> three", "deployed to lab")
+			Want(t, 0, "value greeting: two -> three", "addon site is not in the file, and STAYS", "deployed to lab")
 		contains(t, "the Deployment", s.get(t, "{.spec}", "-n", "shop", "deployment/web"), "three")
 	})
 }

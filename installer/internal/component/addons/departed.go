@@ -136,7 +136,12 @@ func (d *Deployer) forget(ctx context.Context, key string) error {
 // forgetOthers drops the rest of the state: parts of the cluster that were turned off, and addons of which too little is known to remove them.
 func (d *Deployer) forgetOthers(rest appliedState) (work engine.Work) {
 	for _, key := range slices.Sorted(maps.Keys(rest)) {
-		what := "forget " + strings.ReplaceAll(key, "_", " ") + ", which has left the file; what it installed STAYS until you remove it with helm or kubectl"
+		name := strings.ReplaceAll(key, "_", " ")
+		if d.onlyAddons { // The cluster's own file may have it.
+			d.Notef("%s is not in the file, and STAYS installed until you remove it with helm or kubectl", name)
+			continue
+		}
+		what := "forget " + name + ", which has left the file; what it installed STAYS until you remove it with helm or kubectl"
 		work.Add(what, func(ctx context.Context) error { return d.forget(ctx, key) })
 	}
 	return work
