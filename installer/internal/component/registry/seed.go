@@ -118,6 +118,8 @@ func (r *Service) Seed(ctx context.Context, h *cluster.Host) (engine.Work, error
 			_, err = registry.Push(ctx, r.Bundle, destination, registry.PushOptions{Only: missing, PublicProjects: r.Registry.Kind == cluster.Harbor})
 		}
 		switch {
+		case err == nil && Holds(h):
+			return nil
 		case err == nil && ours:
 			return recordFilled(ctx, h)
 		case r.Registry.Kind == cluster.Embedded:
