@@ -98,7 +98,7 @@ func (r *Resources) Find(ctx context.Context, ref Ref, result any) (found bool, 
 	return r.api.Find(ctx, path, result)
 }
 
-// AllExist reports whether none of the objects is known to be absent.
+// AllExist reports whether none of the objects is known to be absent. One whose API version an upgrade has removed may live on in another.
 func (r *Resources) AllExist(ctx context.Context, refs []Ref) (bool, error) {
 	const atOnce = 8
 	var group errgroup.Group
@@ -109,14 +109,14 @@ func (r *Resources) AllExist(ctx context.Context, refs []Ref) (bool, error) {
 			if err == nil {
 				err = r.api.Get(ctx, path, nil)
 			}
-			if errors.Is(err, ErrForbidden) {
+			if errors.Is(err, ErrForbidden) || errors.Is(err, ErrNotServed) {
 				return nil
 			}
 			return err
 		})
 	}
 	err := group.Wait()
-	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotServed) {
+	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
 	return err == nil, err

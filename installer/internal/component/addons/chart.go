@@ -123,7 +123,8 @@ func (c *chartChange) plan(ctx context.Context, live release, changedByHand bool
 	return append(work, engine.Change{What: what, Details: c.preview(ctx, live, serving), Apply: c.run}), nil
 }
 
-// startOver forgets the release, whose objects the next install takes over. It deletes them if they are not the same again: what they have too much would stay.
+// startOver forgets the release, whose objects the next install takes over. If the chart or its values differ, it deletes them first:
+// helm would leave in them the fields that only the failed attempt had.
 func (c *chartChange) startOver(ctx context.Context, live release) error {
 	if t := c.was.Trial; t != nil && t.IsInstall && t.Of != c.sum {
 		doomed := slices.DeleteFunc(live.refs(), func(ref kube.Ref) bool { return ref.Kind == "Secret" }) // A volume may need a generated password.
@@ -142,7 +143,7 @@ func (c *chartChange) run(ctx context.Context) error {
 	files := c.files
 	if c.w.Addon != nil {
 		if files, err = c.prepare(ctx, live); err != nil {
-			return err
+			return c.rollBack(ctx, c.w, err)
 		}
 	}
 	next := c.describeRelease(c.was, live)
