@@ -76,16 +76,6 @@ func testClient(t *testing.T, c *apitest.ControlPlane) {
 		}
 	})
 
-	t.Run("an object whose API version is gone is not taken for deleted", func(t *testing.T) {
-		refs := []kube.Ref{{APIVersion: "policy/v1beta1", Kind: "PodSecurityPolicy", Name: "old"}, {APIVersion: "v1", Kind: "Namespace", Name: "kube-system"}}
-		for _, want := range []bool{true, false} {
-			if got, err := c.Resources().AllExist(ctx, refs); got != want || err != nil {
-				t.Errorf("%v: got %t, %v", refs, got, err)
-			}
-			refs[1].Name = "absent"
-		}
-	})
-
 	t.Run("a refused Secret is not quoted", func(t *testing.T) {
 		apply := func(rest string) error {
 			secret := "apiVersion: v1\nkind: Secret\nmetadata: {name: s, namespace: kube-system}\nstringData: {password: hunter2}\n" + rest
@@ -126,6 +116,16 @@ func testPagesAndHelm(t *testing.T, c *apitest.ControlPlane) {
 		})
 		if err != nil || seen != made || c.Count("GET") != 2 {
 			t.Errorf("saw %d in %d requests: %v", seen, c.Count("GET"), err)
+		}
+	})
+
+	t.Run("an object whose API version is gone is not taken for deleted", func(t *testing.T) {
+		refs := []kube.Ref{{APIVersion: "policy/v1beta1", Kind: "PodSecurityPolicy", Name: "old"}, {APIVersion: "v1", Kind: "Namespace", Name: "kube-system"}}
+		for _, want := range []bool{true, false} {
+			if got, err := c.Resources().AllExist(ctx, refs); got != want || err != nil {
+				t.Errorf("%v: got %t, %v", refs, got, err)
+			}
+			refs[1].Name = "absent"
 		}
 	})
 

@@ -19,8 +19,8 @@ import (
 
 // Departed observes what is on record and has left the file. An addon stays installed unless the operator names it.
 func (d *Deployer) Departed(ctx context.Context, _ *cluster.Host) (work engine.Work, _ error) {
-	if hasNoPlan := d.err != nil; hasNoPlan || !d.Up() { // All would seem to have left.
-		return nil, nil
+	if !d.Up() || d.err != nil {
+		return nil, nil //nolint:nilerr // The network's step reports it. With no workloads, all would seem to have left.
 	}
 	applied, err := d.readState(ctx)
 	if err != nil {
