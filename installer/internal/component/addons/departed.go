@@ -90,7 +90,7 @@ func (d *Deployer) checkRemoval(name string, departed []about, rest appliedState
 	case len(matches) > 0:
 	case isInFile:
 		return engine.Explain(fmt.Errorf("--remove %s: the file still has that addon", name), nil, "take it out of the file first")
-	case rest.of("addon "+path.Base(name))+rest.of("addon "+path.Base(name)+" chart") != "":
+	case rest.hasAddon(path.Base(name)):
 		return engine.Explain(fmt.Errorf("--remove %s: an earlier kkbundle applied it, and did not record what it is made of", name), nil, "remove it with helm or kubectl")
 	default:
 		d.Notef("--remove %s: no addon of that name is on record, so there is nothing to remove", name)

@@ -17,11 +17,11 @@ func (d *Deployer) retargetFor(ctx context.Context, w workloads.Workload, was ab
 	if w.Addon == nil {
 		return r
 	}
-	if mustAsk := isChange || was.Entry == ""; mustAsk && d.overwritten == nil && d.previewing() {
-		d.overwritten = append([]string{}, d.options.Images.Overwritten(ctx)...)
-	}
 	r.Pinned = slices.Concat(was.Pinned, moved(was.Digests, r), moved(was.Failed, r))
 	if isChange || was.Entry == "" {
+		if d.overwritten == nil && d.previewing() {
+			d.overwritten = append([]string{}, d.options.Images.Overwritten(ctx)...)
+		}
 		r.Pinned = append(r.Pinned, d.overwritten...)
 	}
 	if d.options.Pull.Password != "" {

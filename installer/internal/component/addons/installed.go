@@ -77,7 +77,7 @@ func Unchanged(ctx context.Context, c *cluster.Cluster, candidates []manifest.Ad
 		parts := applied.partsOf(addon)
 		entry := workloads.EntryHash(c.File, addon)
 		if len(parts) == 0 { // Of an earlier kkbundle's, only the hash may be on record.
-			return applied.of("addon "+addon.Name)+applied.of("addon "+addon.Name+" chart") == ""
+			return !applied.hasAddon(addon.Name)
 		}
 		return slices.ContainsFunc(parts, func(a about) bool { return cmp.Or(a.Entry, entry) != entry || a.Trial != nil })
 	}), err

@@ -34,6 +34,11 @@ func (r appliedState) about(key string) (a about) {
 	return a
 }
 
+// hasAddon reports whether a hash is on record for an addon's YAML or chart, by its name alone.
+func (r appliedState) hasAddon(name string) bool {
+	return r.of("addon "+name) != "" || r.of("addon "+name+" chart") != ""
+}
+
 // before is about for a workload that is to get a hash. An earlier kkbundle recorded no origin, so the hash that is replaced stands for that.
 func (r appliedState) before(key, sum string) about {
 	a := r.about(key)

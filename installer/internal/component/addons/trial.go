@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
-
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/render/workloads"
