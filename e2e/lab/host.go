@@ -37,6 +37,9 @@ type machine interface {
 func (l *Lab) host(number int) *Host {
 	name := "node" + strconv.Itoa(number)
 	h := &Host{Name: name, Address: nicAddress(0, 10+number), lab: l, dir: filepath.Join(stateDir, name), octet: 10 + number}
+	if address, err := os.ReadFile(h.addressFile()); err == nil {
+		h.Address = string(address)
+	}
 	h.machine = namespaces{h}
 	machine := vm{Host: h}
 	text, _ := os.ReadFile(h.guestFile())

@@ -96,7 +96,7 @@ func (h namespaces) connect() (*exec.Cmd, error) {
 	}
 	cmd := exec.Command("bash", filepath.Join(stateDir, "boot.sh"), h.dir, rootFS, namespacePath(h.namespace()))
 	cmd.Env = []string{"PATH=" + systemPath, "DROPPED_CAPABILITIES=" + droppedCapabilities}
-	return cmd, ip(h.namespace(), "route add default via "+OperatorAddress)
+	return cmd, ip(h.namespace(), h.defaultRoute())
 }
 
 func (h namespaces) enter(c Command) ([]string, error) {

@@ -23,6 +23,9 @@ const (
 // NIC 0 is on 10.77.0.0/24, and NIC 1 on 10.78.0.0/24.
 func nicAddress(nic, last int) string { return fmt.Sprintf("10.%d.0.%d", 77+nic, last) }
 
+// OtherSubnet begins the addresses of a second subnet on the first bridge, for hosts that are renumbered.
+const OtherSubnet = "10.79.0."
+
 func namespacePath(name string) string { return "/run/netns/" + name }
 
 // ip runs lines of ip(8) commands inside a namespace, or outside for "".
@@ -66,7 +69,22 @@ func createBridges() error {
 			return err
 		}
 	}
-	return nil
+	return ip(bridgeNamespace, "addr add "+OtherSubnet+"1/24 dev br0")
+}
+
+func (h *Host) addressFile() string { return filepath.Join(h.dir, "address") }
+
+func (h *Host) defaultRoute() string {
+	return "route add default via " + h.Address[:strings.LastIndex(h.Address, ".")] + ".1"
+}
+
+// Renumber gives a host in namespaces another address, in its own subnet or in OtherSubnet: at once if it runs, and at every boot.
+func (h *Host) Renumber(address string) error {
+	h.Address = address
+	if err := os.WriteFile(h.addressFile(), []byte(address), 0o600); err != nil || h.pid() == 0 {
+		return err
+	}
+	return ip(h.namespace(), "addr flush dev eth0 scope global", "addr add "+address+"/24 dev eth0", h.defaultRoute())
 }
 
 func (h *Host) namespace() string { return bridgeNamespace + "-" + h.Name }
@@ -81,7 +99,11 @@ func (h *Host) plug(nic int) error {
 	if err != nil {
 		return err
 	}
-	return ip(h.namespace(), fmt.Sprintf("link set eth%d up", nic), fmt.Sprintf("addr add %s/24 dev eth%d", nicAddress(nic, h.octet), nic))
+	address := h.Address
+	if nic > 0 {
+		address = nicAddress(nic, h.octet)
+	}
+	return ip(h.namespace(), fmt.Sprintf("link set eth%d up", nic), fmt.Sprintf("addr add %s/24 dev eth%d", address, nic))
 }
 
 func (h *Host) disconnect() error {

@@ -18,17 +18,18 @@ import (
 
 // The versions on offer. Containerd, Runc, CNI and Docker are those of Debian 12.
 const (
-	Kubernetes  = "1.34.3" // the default: any version on conda-forge can be asked for
-	Containerd  = "1.6.20"
-	Containerd2 = "2.2.10"
-	Runc        = "1.1.5"
-	CNI         = "1.1.1"
-	Docker      = "20.10.24"
-	Etcd        = "3.6.15"
-	OldEtcd     = "3.5.21"
-	Crictl      = "1.34.0"
-	Helm        = "3.19.0"
-	coreDNS     = "1.14.7"
+	Kubernetes    = "1.34.3" // the default: any version on conda-forge can be asked for
+	Containerd    = "1.6.20"
+	Containerd2   = "2.2.10"
+	Runc          = "1.1.5"
+	CNI           = "1.1.1"
+	Docker        = "20.10.24"
+	Etcd          = "3.6.15"
+	TwoMinorsBack = "1.32.3"
+	OldEtcd       = "3.5.21"
+	Crictl        = "1.34.0"
+	Helm          = "3.19.0"
+	coreDNS       = "1.14.7"
 )
 
 // revision names the cache's subdirectory. Raise it when a recipe changes what it makes.

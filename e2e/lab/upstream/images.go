@@ -98,8 +98,12 @@ func (c *Cache) KubernetesImages(ctx context.Context, version string) ([]string,
 // kubernetesImages publishes a version's images. etcd, CoreDNS and pause are the same
 // binaries for every version, under the tags that its kubeadm expects.
 func (c *Cache) kubernetesImages(ctx context.Context, version, dir string) error {
-	withEtcdutl := version == Kubernetes // Only this version's etcd is restored from its image.
-	return c.once(ctx, "images-"+version, func(ctx context.Context) error {
+	name := "images-" + version
+	withEtcdutl := version == Kubernetes || version == TwoMinorsBack // Only these versions' etcd is restored from its image.
+	if version == TwoMinorsBack {
+		name += "-etcdutl"
+	}
+	return c.once(ctx, name, func(ctx context.Context) error {
 		references, err := c.KubernetesImages(ctx, version)
 		if err != nil {
 			return err
