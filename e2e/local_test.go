@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	"kkbundle.dev/kkbundle/e2e/lab"
 	"kkbundle.dev/kkbundle/e2e/lab/upstream"
@@ -38,4 +39,29 @@ func TestLocal(t *testing.T) {
 	s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1")
 	s.await(t, "", "{.spec.taints}", "node", "node1")
 	s.greet(t, "node1", "node1")
+
+	require(t, "it moves", func(t *testing.T) {
+		s.cluster.Kubectl("create", "secret", "generic", "kept", "--from-literal=text="+keptSecret).Must(t)
+		check(t, h.Renumber(lab.OtherSubnet+"50"))
+		check(t, h.Restart())
+		kkbundle("status").Want(t, 1, "run 'kkbundle move'")
+		kkbundle("install", "--dry-run").Want(t, 4, "run 'kkbundle move'")
+		start := time.Now()
+		kkbundle("move", "-y").Must(t)
+		t.Logf("time to a working cluster: %s", time.Since(start).Round(time.Second))
+		write(t, "kubeconfig-lab", h.Sh("cat kubeconfig-*").Must(t))
+		s.wantSecret(t, "default")
+		s.greet(t, "node1", "node1")
+		s.wantNoTrace(t, "10.77.0.")
+		kkbundle("install", "--dry-run").Want(t, 0, nothingToDo)
+		kkbundle("status").Must(t)
+	})
+	t.Run("it loses etcd's data, and is restored in place", func(t *testing.T) {
+		h.Sh("systemctl start backup-etcd; systemctl stop etcd; rm -r /var/lib/etcd/member").Must(t)
+		kkbundle("install", "-y").Want(t, 4, "restore --in-place")
+		kkbundle("restore", "--in-place", "-y").Must(t)
+		s.wantSecret(t, "default")
+		kkbundle("install", "--dry-run").Want(t, 0, nothingToDo)
+		kkbundle("status").Must(t)
+	})
 }

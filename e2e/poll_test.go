@@ -100,3 +100,8 @@ func (p *poller) wantNoFailure(t *testing.T) {
 		t.Logf("all %d polls were answered", strings.Count(lines, "\n"))
 	}
 }
+
+// failures returns the lines of the polls that have failed since wantNoFailure.
+func (p *poller) failures() []string {
+	return slices.DeleteFunc(strings.Split(p.process.Output()[p.counted:], "\n"), func(line string) bool { return !strings.HasPrefix(line, "failed") })
+}

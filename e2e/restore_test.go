@@ -35,32 +35,40 @@ func (s *scenario) killAt(t *testing.T, text string, args ...string) {
 	run.Kill()
 }
 
-// backUp makes an object before a backup and one after it, and returns the revision of the later.
-func (s *scenario) backUp(t *testing.T, file string, flags ...string) (revision int) {
+// backedUp is what a restore is checked against.
+type backedUp struct {
+	// revision is that of an object from after the backup.
+	revision    int
+	wantWebhook func(*testing.T)
+}
+
+// backUp makes an object before a backup and one after it. The backup also has a webhook that fails closed.
+func (s *scenario) backUp(t *testing.T, file string, flags ...string) (b backedUp) {
 	t.Helper()
 	s.cluster.Kubectl("create", "secret", "generic", "kept", "--from-literal=text="+keptSecret).Must(t)
 	s.cluster.Kubectl("label", "node", "node2", "rack=seven").Must(t)
 	args := append([]string{"backup", "-f", "cluster.yaml", "-o", file}, flags...)
 	s.Kkbundle(append(args, "--dry-run")...).Want(t, 0, "write a snapshot")
-	s.Kkbundle(args...).Want(t, 0, "wrote "+file)
+	b.wantWebhook = s.withDeadWebhook(t, func() { s.Kkbundle(args...).Want(t, 0, "wrote "+file) })
 	info, err := os.Stat(lab.Path(file))
 	check(t, err)
 	equal(t, "mode", info.Mode().Perm(), 0o600)
 	s.Kkbundle(args...).Want(t, 2, "exists")
 	s.cluster.Kubectl("create", "configmap", "later").Must(t)
-	revision, err = strconv.Atoi(s.get(t, "{.metadata.resourceVersion}", "configmap", "later"))
+	b.revision, err = strconv.Atoi(s.get(t, "{.metadata.resourceVersion}", "configmap", "later"))
 	check(t, err)
-	return revision
+	return b
 }
 
 // wantRestored checks what backUp made, through the old cluster's kubeconfig.
-func (s *scenario) wantRestored(t *testing.T, revision int) {
+func (s *scenario) wantRestored(t *testing.T, b backedUp) {
 	t.Helper()
+	b.wantWebhook(t)
 	equal(t, "the Secret", s.cluster.Kubectl("get", "secret", "kept", "-o", "go-template={{.data.text | base64decode}}").Must(t), keptSecret)
 	equal(t, "the node's label", s.get(t, "{.metadata.labels.rack}", "node", "node2"), "seven")
 	s.cluster.Kubectl("get", "configmap", "later").Want(t, 1, "NotFound")
-	if now, err := strconv.Atoi(s.cluster.Kubectl("create", "configmap", "later", "-o", "jsonpath={.metadata.resourceVersion}").Must(t)); err != nil || now < revision+1e8 {
-		t.Errorf("the revision was %d and is %d (%v)", revision, now, err)
+	if now, err := strconv.Atoi(s.cluster.Kubectl("create", "configmap", "later", "-o", "jsonpath={.metadata.resourceVersion}").Must(t)); err != nil || now < b.revision+1e8 {
+		t.Errorf("the revision was %d and is %d (%v)", b.revision, now, err)
 	}
 	s.fetch(t, "node2", "http://polled.default.svc.cluster.local", "answered")
 	s.install("--dry-run").Want(t, 0, nothingToDo)
@@ -83,7 +91,7 @@ func TestRestoreStacked(t *testing.T) {
 	const backup = "lab.tar.gz.age"
 	s.Run("age-keygen", "-o", "key.txt").Must(t)
 	p := s.poll(t, "node2", "node3")
-	revision := s.backUp(t, backup, "--recipient", s.Run("age-keygen", "-y", "key.txt").Must(t))
+	before := s.backUp(t, backup, "--recipient", s.Run("age-keygen", "-y", "key.txt").Must(t))
 	p.wantNoFailure(t)
 	restore := s.restoreArgs(backup, "--identity", "key.txt", "-y", "--kubeconfig-out", "kubeconfig-new")
 
@@ -117,7 +125,7 @@ func TestRestoreStacked(t *testing.T) {
 		s.wantNodes(t, upstream.Kubernetes, upstream.WithContainerd, "node1", "node2", "spare")
 		equal(t, "the authorities", s.Hosts[1].Sh(authoritySums).Must(t), authorities)
 		lacks(t, "the pods' nodes", s.get(t, "{.items[*].spec.nodeName}", "pods", "-A"), "node3")
-		s.wantRestored(t, revision)
+		s.wantRestored(t, before)
 		s.greet(t, "spare", "node1")
 		s.Kkbundle(restore...).Want(t, 0, "already", nothingToDo)
 	})
@@ -133,7 +141,7 @@ func TestRestoreService(t *testing.T) {
 	s.install("-y").Must(t)
 	write(t, "passphrase.txt", "open $esame\n")
 	p := s.poll(t, "node2", "node3")
-	revision := s.backUp(t, backup, "--passphrase-file", "passphrase.txt")
+	before := s.backUp(t, backup, "--passphrase-file", "passphrase.txt")
 	p.wantNoFailure(t)
 
 	t.Run("a member with no quorum still gives a backup", func(t *testing.T) {
@@ -153,7 +161,7 @@ func TestRestoreService(t *testing.T) {
 	t.Run("the cluster is back", func(t *testing.T) {
 		s.wantNodes(t, version, upstream.WithDocker, "node1", "node2", "node3")
 		equal(t, "voting members", strings.Count(s.Hosts[2].Sh("set -a; . /etc/etcd.env; etcdctl member list").Must(t)+"\n", ", false\n"), 3)
-		s.wantRestored(t, revision)
+		s.wantRestored(t, before)
 	})
 	t.Run("a running cluster's certificates are renewed", func(t *testing.T) { s.renewRunning(t, "node2", "node3") })
 	t.Run("expired certificates are renewed", func(t *testing.T) { s.renewExpired(t, "node3", "node2") })

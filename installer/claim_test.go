@@ -23,6 +23,6 @@ func TestTheStateIsWrittenOnlyWhereItDiffers(t *testing.T) {
 		{"a state that is only presumed", &current, true, []string{"adopt the host from KubeKey..."}},
 	} {
 		h := &cluster.Host{Adopting: c.adopting, Facts: &facts.Facts{State: &state.State{Cluster: c.has}}}
-		clustertest.Equal(t, c.name, clustertest.Plan(recording(h, current)), c.want)
+		clustertest.Equal(t, c.name, clustertest.Plan(recording(h, current, false)), c.want)
 	}
 }

@@ -82,7 +82,8 @@ func installSteps(ctx context.Context, s *session.Session, o ApplyOptions) (*clu
 	runtimes := p.prepareNodes(l, prepared)
 	quorum := l.Add("etcd", c.EtcdHosts(), reconfigure.Etcd.Revertible(p.etcd.Member)).After(etcdStart).OneAtATime()
 	l.Add("control-plane", c.ControlPlanes(), p.controlPlaneFiles())
-	settings := p.initialise(l, quorum)
+	replaced := l.Add("etcd", kubernetes.Replaceable(c), p.k8s.Member).OneAtATime()
+	settings := p.initialise(l, p.k8s.Init, quorum, replaced)
 	joined := p.join(l, settings)
 	postInstall := p.finish(l, joined)
 	p.settleRegistry(l, prepared, runtimes)
@@ -145,11 +146,11 @@ func (p *components) prepareNodes(l *cluster.Steps, hosts preparedHosts) *engine
 }
 
 // initialise starts the first control plane, or gives running nodes the file's settings. It returns the step that does the latter.
-func (p *components) initialise(l *cluster.Steps, quorum *engine.Step) *engine.Step {
+func (p *components) initialise(l *cluster.Steps, init cluster.Observer, quorum ...*engine.Step) *engine.Step {
 	c := p.cluster
-	l.Add("balancer", c.Nodes(), p.addons.Rebalance)
-	settings := l.Add("settings", p.settings.Order(), p.settings.Node).Needs(quorum)
-	l.Add("init", p.initNode, cluster.Sequence(p.k8s.BootstrapEtcd, p.k8s.Init, p.k8s.Proxy)).Needs(quorum)
+	l.Add("balancer", c.Nodes(), p.addons.Rebalance).Needs(only(slices.ContainsFunc(c.Hosts, c.IsStale), quorum...)...) // A stale member must get no requests.
+	settings := l.Add("settings", p.settings.Order(), p.settings.Node).Needs(quorum...)
+	l.Add("init", p.initNode, cluster.Sequence(p.k8s.BootstrapEtcd, init, p.k8s.Proxy)).Needs(quorum...)
 	return settings
 }
 
@@ -172,7 +173,7 @@ func (p *components) join(l *cluster.Steps, settings *engine.Step) joinedNodes {
 // finish checks that the cluster works, and adds what runs on it. It returns the step of the last scripts.
 func (p *components) finish(l *cluster.Steps, nodes joinedNodes) *engine.Step {
 	c := p.cluster
-	endpoint := justJoined(cluster.Sequence(system.EtcHosts(c), cluster.Converge(p.addons.LoadBalancerPod), p.settings.Node))
+	endpoint := justJoined(cluster.Sequence(system.EtcHosts(c), cluster.Converge(p.addons.LoadBalancerPod), p.settings.Node, p.k8s.Reconnect))
 	// This restarts the init node's kube-vip, the only one that can hold the address while the others join.
 	l.Add("endpoint", c.Nodes(), endpoint).After(only(c.LoadBalancer() == cluster.KubeVIP, nodes.joins...)...)
 	l.Add("labels", c.Nodes(), kubernetes.Labels(c))

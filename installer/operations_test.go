@@ -55,6 +55,10 @@ var operations = []operation{
 	{name: "upgrade-etcd-3.5", steps: simulated.upgradeOldEtcdSteps, only: names{"etcd-service"}},
 	{name: "backup", steps: simulated.backupSteps},
 	{name: "restore", steps: simulated.restoreSteps, except: names{"external-etcd"}},
+	{name: "restore-in-place", steps: simulated.inPlaceSteps, only: names{"one-node", "haproxy", "etcd-service"}},
+	{name: "rollback", steps: simulated.rollbackSteps, only: names{"one-node", "haproxy", "etcd-service", "external-etcd"}},
+	{name: "move", steps: simulated.moveAllSteps, only: names{"one-node", "haproxy", "etcd-service", "external-etcd", "calico"}},
+	{name: "move-one-host", steps: simulated.moveOneSteps, only: names{"haproxy", "etcd-service"}},
 	{name: "certs-renew", steps: simulated.renewSteps},
 	{name: "registry-prune", steps: simulated.pruneSteps, except: names{"harbor", "harbor-on-a-node", "existing-registry"}},
 	{name: "delete-worker", steps: simulated.deleteWorkerSteps, except: names{"one-node"}},
@@ -133,10 +137,9 @@ func (c simulated) upgradeTo(version string) (*session.Session, *cluster.Steps) 
 	c.Spec.Kubernetes.Version = version
 	clustertest.Answer(c.Cluster, "settings.draft", func(*clustertest.Machine, struct{}, []byte) (any, error) { return nil, nil })
 	s := c.started("upgrade")
-	recorded := s.Cluster.State
 	c.Must(s.PlanUpgrade(c.T.Context(), manifest.Overrides{}))
 	c.accepted(s)
-	list, err := upgradeSteps(c.T.Context(), s, UpgradeOptions{}, recorded)
+	list, err := upgradeSteps(c.T.Context(), s, UpgradeOptions{})
 	c.Must(err)
 	return s, list
 }

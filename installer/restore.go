@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
+	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/operation/backup"
 	"kkbundle.dev/kkbundle/installer/internal/operation/reconfigure"
 	"kkbundle.dev/kkbundle/installer/internal/session"
@@ -84,15 +85,18 @@ func restoreSteps(ctx context.Context, s *session.Session, o RestoreOptions, b *
 	l.Add("control-plane", c.ControlPlanes(), p.controlPlaneFiles())
 	l.Add("restore-etcd", only(!isService, c.InitNode), restore.Data)
 	l.Add("restore-pki", c.ControlPlanes(), restore.Shared)
-	settings := p.initialise(l, quorum)
+	replaced := l.Add("etcd", kubernetes.Replaceable(c), p.k8s.Member).OneAtATime()
+	settings := p.initialise(l, p.k8s.InitRestored, quorum, replaced)
+	l.Add("restore-webhooks", p.initNode, p.k8s.ExemptFromWebhooks())
 	l.Add("restore-nodes", p.initNode, restore.OldNodes)
 	joined := p.join(l, settings)
-	reported := l.Add("restore-kubelets", c.Nodes(), restore.Reported)
+	reported := l.Add("restore-kubelets", c.Nodes(), p.k8s.Reported())
 	joined.joins = append(joined.joins, reported)
 	postInstall := p.finish(l, joined)
 	p.settleRegistry(l, prepared, runtimes)
+	webhooks := l.Add("restore-webhooks-back", p.initNode, p.k8s.EndExemption()).After(postInstall)
 	// An addon may wait for its volumes' data, which must not keep the restore unfinished.
-	l.Add("restore-done", c.Hosts, restore.Finish).Needs(reported)
+	l.Add("restore-done", c.Hosts, restore.Finish).Needs(reported, webhooks)
 	l.Add("addons-ready", p.initNode, p.addons.AddonsReady).After(postInstall)
 	return l, nil
 }

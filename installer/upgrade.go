@@ -43,19 +43,22 @@ func Upgrade(ctx context.Context, o UpgradeOptions) error {
 		return err
 	}
 	defer s.Close()
-	c := s.Cluster
 	written := s.File.Spec.Kubernetes.Version
-	recorded := c.State
 	if err := s.PlanUpgrade(ctx, o.Overrides); err != nil {
 		return err
 	}
-	if err := s.Execute(ctx, func() (*cluster.Steps, error) { return upgradeSteps(ctx, s, o, recorded) }); err != nil || !s.Proceeded() {
+	if err := s.Execute(ctx, func() (*cluster.Steps, error) { return upgradeSteps(ctx, s, o) }); err != nil || !s.Proceeded() {
 		return err
 	}
-	if err := saveKubeconfig(ctx, s, o.KubeconfigOut); err != nil {
+	return handOverVersion(ctx, s, o.KubeconfigOut, written)
+}
+
+// handOverVersion ends a run that has changed the version of Kubernetes. written is the one in the file.
+func handOverVersion(ctx context.Context, s *session.Session, kubeconfigOut, written string) error {
+	if err := saveKubeconfig(ctx, s, kubeconfigOut); err != nil {
 		return err
 	}
-	version := c.State.Decisions.KubernetesVersion
+	version := s.Cluster.State.Decisions.KubernetesVersion
 	if written != "" && written != version {
 		fmt.Fprintf(s.Stderr, "note: set kubernetes.version to %s in %s: install refuses any other from now on\n", version, s.File.Path())
 	}
@@ -64,8 +67,9 @@ func Upgrade(ctx context.Context, o UpgradeOptions) error {
 }
 
 // upgradeSteps returns the whole upgrade, or nothing if there is nothing to take a snapshot for.
-func upgradeSteps(ctx context.Context, s *session.Session, o UpgradeOptions, recorded state.Cluster) (*cluster.Steps, error) {
+func upgradeSteps(ctx context.Context, s *session.Session, o UpgradeOptions) (*cluster.Steps, error) {
 	c := s.Cluster
+	recorded := s.Recorded
 	p, err := loadComponents(ctx, s, o.ApplyOptions)
 	if err != nil {
 		return nil, err
@@ -134,10 +138,4 @@ func pace(c *cluster.Cluster, o UpgradeOptions) upgrade.Pace {
 		p.Drainer = &kube.Drainer{API: c.API, Timeout: o.DrainTimeout, Force: o.Force}
 	}
 	return p
-}
-
-func writeState(what string, s state.Cluster) cluster.Observer {
-	return func(_ context.Context, h *cluster.Host) (engine.Work, error) {
-		return engine.Do(what, func(ctx context.Context) error { return state.Record(ctx, h.Conn, state.Entry{Cluster: &s}) }), nil
-	}
 }

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -10,22 +13,27 @@ import (
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore BACKUP",
-		Short: "Bring a cluster back from a backup, on fresh hosts",
-		Long: `Restore installs the Cluster file's hosts from the bundle, with the CAs
-and the objects of a backup. The hosts may differ from the old ones in number,
-name and address; a node that is not in the file is deleted. The bundle must
-hold the versions that the cluster ran.
+		Use:   "restore [BACKUP]",
+		Short: "Bring a cluster back from a backup, in place or on fresh hosts",
+		Long: `With --in-place, restore puts etcd back to a backup on the hosts as they are, and
+needs no bundle. BACKUP is a file or HOST:PATH; with none, it takes the newest
+good scheduled backup on the hosts. Volumes and images stay as they are.
 
-It checks the whole backup first, and refuses hosts that hold a cluster. If it
-is interrupted, run it again.`,
-		Example: `  kkbundle restore prod.tar.gz -a bundle.tar.gz -f cluster.yaml --dry-run
+Otherwise it installs the Cluster file's hosts from the bundle, with the CAs and
+the objects of a backup. The hosts may differ from the old ones in number, name
+and address, and must hold no cluster; a node that is not in the file is deleted.
+The bundle must hold the versions that the cluster ran.
+
+It checks the whole backup first. If it is interrupted, run it again.`,
+		Example: `  kkbundle restore --in-place -f cluster.yaml --dry-run
+  kkbundle restore prod.tar.gz --in-place -f cluster.yaml
   kkbundle restore prod.tar.gz.age --identity key.txt -a bundle.tar.gz -f cluster.yaml`,
-		Args: cobra.ExactArgs(1),
 	}
 	var o installer.RestoreOptions
+	var inPlace bool
 	cluster := addInstallFlags(cmd, &o.Options)
 	flags := cmd.Flags()
+	flags.BoolVar(&inPlace, "in-place", false, "restore etcd on the hosts as they are, with no bundle")
 	flags.StringArrayVar(&o.IdentityFiles, "identity", nil, "decrypt with the private key of age or SSH in `FILE`; may be repeated")
 	flags.StringVar(&o.PassphraseFile, "passphrase-file", "", "decrypt with the passphrase on the first line of `FILE` (default: ask)")
 	addKubeconfigFlag(cmd, &o.KubeconfigOut)
@@ -33,9 +41,30 @@ is interrupted, run it again.`,
 	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons as the backup has them")
 	addDowngradeFlag(cmd, &o.AllowDowngrade)
 	cmd.MarkFlagsMutuallyExclusive("identity", "passphrase-file")
-	cmd.PreRunE = refuseEmpty("passphrase-file")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0 && !inPlace:
+			return errors.New("name the backup's file; only --in-place finds one on the hosts")
+		case slices.Contains(args, ""): // A script's unset variable must not choose another backup.
+			return errors.New("BACKUP is empty")
+		}
+		return cobra.MaximumNArgs(1)(cmd, args)
+	}
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		if inPlace {
+			cluster.openBundle = nil
+			for _, name := range []string{"artifact", "base", "pubkey", "work-dir", "skip-push-images", "skip-install-addons", "allow-downgrade"} {
+				if flags.Changed(name) {
+					fmt.Fprintf(cmd.ErrOrStderr(), "note: --%s has no effect: --in-place uses no bundle\n", name)
+				}
+			}
+		}
+		return refuseEmpty("passphrase-file")(cmd, args)
+	}
 	cmd.RunE = cluster.runE(func(ctx context.Context) error {
-		o.Backup = flags.Arg(0)
+		if o.Backup = flags.Arg(0); inPlace {
+			return installer.RestoreInPlace(ctx, o)
+		}
 		return installer.Restore(ctx, o)
 	})
 	return cmd

@@ -88,7 +88,7 @@ func newRootCommand() *cobra.Command {
 	section("On either side", newVerifyCommand(), newInspectCommand(), newDiffCommand(), newPushCommand(), newServeCommand())
 	section("On the far side",
 		newSurveyCommand(), newInstallCommand(), newDeployCommand(), newUpgradeCommand(), newStatusCommand(), newDiagnoseCommand(), newRegistryCommand(),
-		newBackupCommand(), newRestoreCommand(), newCertsCommand(),
+		newBackupCommand(), newRestoreCommand(), newMoveCommand(), newCertsCommand(),
 		newGroup("init", "Prepare the registry or the operating systems alone", newInitRegistryCommand(), newInitOSCommand()),
 		newGroup("delete", "Remove what kkbundle installed", newDeleteNodeCommand(), newDeleteClusterCommand()))
 	root.AddCommand(

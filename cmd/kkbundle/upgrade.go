@@ -19,14 +19,19 @@ addons and the registry service follow the bundle too.
 
 It saves a backup on the hosts and pushes the images. Then it upgrades the control
 planes one by one and the workers in batches, each drained and checked, and
-stops at the first that is not healthy. Running it again goes on from there.`,
+stops at the first that is not healthy. Running it again goes on from there.
+
+With --rollback and the old bundle, it takes the last upgrade back, finished or
+not. Its plan says whether etcd's data stays, or goes back to that backup.`,
 		Example: `  kkbundle upgrade -a new.tar.gz -f cluster.yaml --dry-run
   kkbundle upgrade -a new.tar.gz -f cluster.yaml
-  kkbundle upgrade -a delta.tar.gz --base old.tar.gz -f cluster.yaml --batch 5`,
+  kkbundle upgrade -a delta.tar.gz --base old.tar.gz -f cluster.yaml --batch 5
+  kkbundle upgrade --rollback -a old.tar.gz -f cluster.yaml`,
 	}
 	var o installer.UpgradeOptions
 	cluster := addInstallFlags(cmd, &o.Options)
 	flags := cmd.Flags()
+	rollback := flags.Bool("rollback", false, "go back to the versions from before the last upgrade, which the bundle must have")
 	flags.StringVar(&o.KubeconfigOut, "kubeconfig-out", "", "write the administrator's renewed kubeconfig to `FILE` (default kubeconfig-<cluster name>)")
 	flags.StringVar(&o.Overrides.KubernetesVersion, "with-kubernetes", "", "go to this `VERSION` of Kubernetes, whatever the file says")
 	addKubeSphereFlag(cmd, "upgrade KubeSphere; its version may follow as an argument")
@@ -37,6 +42,8 @@ stops at the first that is not healthy. Running it again goes on from there.`,
 	flags.BoolVar(&o.SkipPush, "skip-push-images", false, "take it that the registry has the images")
 	flags.BoolVar(&o.SkipAddons, "skip-install-addons", false, "leave the addons as they are")
 	addDowngradeFlag(cmd, &o.AllowDowngrade)
+	cmd.MarkFlagsMutuallyExclusive("rollback", "with-kubernetes")
+	cmd.MarkFlagsMutuallyExclusive("rollback", "with-kubesphere")
 	cmd.MarkFlagsMutuallyExclusive("skip-drain", "force")
 	cmd.MarkFlagsMutuallyExclusive("skip-drain", "drain-timeout")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -48,6 +55,9 @@ stops at the first that is not healthy. Running it again goes on from there.`,
 	cmd.RunE = cluster.runE(func(ctx context.Context) (err error) {
 		if o.Overrides.KubeSphereVersion, err = kubeSphereVersion(cmd, o.Options); err != nil {
 			return err
+		}
+		if *rollback {
+			return installer.Rollback(ctx, o)
 		}
 		return installer.Upgrade(ctx, o)
 	})

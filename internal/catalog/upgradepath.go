@@ -45,7 +45,7 @@ func PlanUpgrade(c *manifest.Cluster, index *artifact.Index, installed Decisions
 		return nil, fault.Invalid.Errorf("%s%w", position(c, "kubernetes.version"), err)
 	}
 	if to.Compare(from) < 0 {
-		return nil, fault.Unmet.Errorf("the cluster is at Kubernetes %s and cannot go back to %s: name a later kubernetes.version, or restore a backup", from, to)
+		return nil, fault.Unmet.Errorf("the cluster is at Kubernetes %s and cannot go back to %s: name a later kubernetes.version, or take the last upgrade back with --rollback", from, to)
 	}
 	if len(held) > 0 && older(to.String(), held[0]) {
 		r.Notes = append(r.Notes, fmt.Sprintf("%skubernetes.version is %s: raise it to reach the bundle's %s", position(c, "kubernetes.version"), to, held[0]))
@@ -227,4 +227,17 @@ func (r *UpgradePath) String() string {
 		text += " to " + d.KubernetesVersion
 	}
 	return text
+}
+
+// PlanRollback returns the path of one step that leads back to earlier decisions. Check says what the bundle lacks for it.
+func PlanRollback(c *manifest.Cluster, index *artifact.Index, from, to Decisions) *UpgradePath {
+	return &UpgradePath{From: from, Steps: []Decisions{to}, c: c, index: index, bundle: newInventory(index)}
+}
+
+// Holds reports whether a bundle has the versions of Kubernetes, the runtime, etcd and the network plugin that were decided.
+func Holds(index *artifact.Index, d Decisions) bool {
+	bundle := newInventory(index)
+	has := func(version string, held []string) bool { return version == "" || slices.Contains(held, version) }
+	return has(d.KubernetesVersion, bundle.versions(artifact.Kubeadm)) && has(d.RuntimeVersion, bundle.versions(artifact.Component(d.Runtime))) &&
+		has(d.EtcdVersion, bundle.versions(artifact.Etcd)) && (!d.deploysPlugin() || has(d.NetworkVersion, bundle.tags(MainRole(d.Plugin()))))
 }

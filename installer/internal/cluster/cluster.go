@@ -100,6 +100,28 @@ func (c *Cluster) EtcdHosts() []*Host {
 	return c.With(manifest.RoleEtcd)
 }
 
+// EtcdMembers returns the hosts on which a member of etcd has run, as a service or under kubeadm.
+func (c *Cluster) EtcdMembers() []*Host {
+	return slices.DeleteFunc(Union(c.ControlPlanes(), c.EtcdHosts()), func(h *Host) bool { return !c.isEtcdMember(h) })
+}
+
+func (c *Cluster) isEtcdMember(h *Host) bool {
+	if c.State.Decisions.EtcdType == catalog.EtcdKubeadm {
+		return h.IsControlPlane() && h.Facts.State.Membership == state.Joined
+	}
+	return h.Facts.State.Done[state.EtcdVoted] != ""
+}
+
+// IsStale reports whether a host's member of etcd has missed a restore, and had data that no longer counts when the run began.
+func (c *Cluster) IsStale(h *Host) bool {
+	own := h.Facts.State
+	isRebuilt := c.State.Rebuilding != nil && slices.Contains(c.State.Rebuilding.Members, h.Name)
+	if own.Cluster == nil || isRebuilt || !c.isEtcdMember(h) {
+		return false
+	}
+	return own.Cluster.EtcdGeneration != c.State.EtcdGeneration || own.Done[state.EtcdStale] != ""
+}
+
 // Up reports whether the init node's API server has been seen to work. Until then, a
 // step that would ask it plans all of its work.
 func (c *Cluster) Up() bool { return c.root().up.Load() }
@@ -135,7 +157,7 @@ func (c *Cluster) Notes() []string {
 
 // Containers returns the client of a connected node's runtime.
 func (c *Cluster) Containers(h *Host) container.Client {
-	return container.Client{Run: h.Conn.Run, Runtime: c.State.Decisions.CRI()}
+	return container.Client{Run: h.Conn.Run, Runtime: c.State.Decisions.CRI(), Socket: c.Spec.Kubernetes.ContainerRuntimeEndpoint}
 }
 
 // Busy reports whether any host that the named one may be waiting for is working flat out: itself, or the

@@ -3,8 +3,10 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -106,3 +108,48 @@ func PeerCacheHost(c *manifest.Cluster) *manifest.Host {
 	}
 	return candidates[0]
 }
+
+// Addresses writes addresses as internalAddress takes them.
+func Addresses(ips []netip.Addr) string {
+	texts := make([]string, len(ips))
+	for i, ip := range ips {
+		texts[i] = ip.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+// IsAnother reports whether the host is known to its cluster by another name than the file gives it.
+func (h *Host) IsAnother() bool {
+	return h.Facts.Identity.Name != "" && !strings.EqualFold(h.Facts.Identity.Name, h.Name)
+}
+
+// HasMoved reports whether the host is set up for an address that the file does not give it.
+func (h *Host) HasMoved() bool {
+	return slices.ContainsFunc(h.Facts.Identity.IPs, func(ip netip.Addr) bool { return !slices.Contains(h.IPs, ip) })
+}
+
+// Union returns the hosts of all lists, each once.
+func Union(lists ...[]*Host) (all []*Host) {
+	for _, hosts := range lists {
+		all = append(all, Without(hosts, all...)...)
+	}
+	return all
+}
+
+// Moved says how, for a host that HasMoved.
+func (h *Host) Moved() string {
+	return fmt.Sprintf("its internalAddress is %s, but it joined with %s, which certificates and routes have", Addresses(h.IPs), Addresses(h.Facts.Identity.IPs))
+}
+
+// LostAddress returns an address that the host is set up for and none of its interfaces has, or the zero one.
+func (h *Host) LostAddress() netip.Addr {
+	for _, ip := range h.Facts.Identity.IPs {
+		if _, _, has := h.Facts.Network.LinkOf(ip); !has {
+			return ip
+		}
+	}
+	return netip.Addr{}
+}
+
+// Among returns those of the hosts that are also in others.
+func Among(hosts, others []*Host) []*Host { return Without(hosts, Without(hosts, others...)...) }

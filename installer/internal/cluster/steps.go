@@ -63,6 +63,20 @@ func Sequence(observers ...Observer) Observer {
 	}
 }
 
+// Later returns an observer that looks only when its turn has come, since until then it would see a cluster that is about to be replaced.
+func Later(what string, observe Observer) Observer {
+	return func(_ context.Context, h *Host) (engine.Work, error) {
+		return engine.Later(what, func(ctx context.Context) (engine.Work, error) { return observe(ctx, h) }), nil
+	}
+}
+
+// Always returns the observer of work that is done in every run.
+func Always(what string, apply func(context.Context, *Host) error) Observer {
+	return func(_ context.Context, h *Host) (engine.Work, error) {
+		return engine.Do(what, func(ctx context.Context) error { return apply(ctx, h) }), nil
+	}
+}
+
 // RolledBack returns the failure of a change together with that of taking it back, which may be nil.
 func RolledBack(cause, err error, setting string) error {
 	var log []string

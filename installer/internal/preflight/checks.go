@@ -95,6 +95,7 @@ var (
 	withRegistry = []Scope{RegistryOnly}
 	withPackages = []Scope{PackagesOnly}
 	everyScope   = []Scope{RegistryOnly, PackagesOnly}
+	withNetwork  = []Scope{RegistryOnly, NewAddresses}
 )
 
 // checks lists them all. A name may have several entries.
@@ -103,11 +104,11 @@ var checks = []Check{
 	{Name: CheckOtherCluster, all: (*checker).otherClusters, Also: everyScope, Binding: "a host of another cluster is never touched"},
 	{Name: CheckSameMachine, all: (*checker).sameMachines, Also: everyScope, Binding: "one machine cannot be two hosts"},
 
-	{Name: checkAddress, host: (*checker).address, Also: withRegistry},
+	{Name: checkAddress, host: (*checker).address, Also: withNetwork},
 	{Name: checkArch, host: (*checker).arch, Also: everyScope},
 	{Name: CheckBundle, probe: (*checker).bundle, Binding: "what the bundle lacks cannot be installed"},
 	{Name: checkCgroups, host: (*checker).cgroups},
-	{Name: checkClock, all: (*checker).clocks, Also: withRegistry},
+	{Name: checkClock, all: (*checker).clocks, Also: withNetwork},
 	{Name: checkCNIConfig, host: (*checker).cniConfig},
 	{Name: checkCores, host: (*checker).cores},
 	{Name: checkDisk, host: (*checker).disk, Also: withRegistry},
@@ -126,11 +127,11 @@ var checks = []Check{
 	{Name: checkPackages, probe: (*checker).packages, Also: withPackages, Binding: "a node does not work without them"},
 	{Name: checkPort, host: (*checker).portsFree, Also: withRegistry},
 	{Name: checkProcessor, host: (*checker).processor},
-	{Name: checkReach, probe: (*checker).reach, Also: withRegistry},
+	{Name: checkReach, probe: (*checker).reach, Also: withNetwork},
 	{Name: CheckRegistry, probe: (*checker).registry, Also: withRegistry},
 	{Name: checkRoutes, host: (*checker).routes},
 	{Name: checkRuntime, probe: (*checker).runtimeVersions},
-	{Name: checkSubnet, all: (*checker).subnet},
+	{Name: checkSubnet, all: (*checker).subnet, Also: []Scope{NewAddresses}},
 	{Name: checkSwap, host: (*checker).swap},
 	{Name: checkSystemd, host: (*checker).systemd, Also: withRegistry, Binding: "every service is installed as a systemd unit"},
 

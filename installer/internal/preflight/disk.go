@@ -43,6 +43,9 @@ type imageSizes struct {
 
 func (c *checker) imageSizes() imageSizes {
 	sizes := imageSizes{byImage: map[string]int64{}}
+	if c.scope == NewAddresses {
+		return sizes
+	}
 	counted := map[string]bool{}
 	for _, image := range c.Bundle.Index().Images {
 		graph, err := c.Bundle.Graph(image)
@@ -62,7 +65,7 @@ func (c *checker) imageSizes() imageSizes {
 
 // writesOf estimates what is still to be written to a host.
 func (c *checker) writesOf(h *cluster.Host, images imageSizes) (writes []write) {
-	if c.scope == PackagesOnly {
+	if c.scope == PackagesOnly || c.scope == NewAddresses {
 		return nil
 	}
 	st := h.Facts.State

@@ -29,8 +29,11 @@ func (c *checker) address(h *subject) {
 				}
 			}
 		}
-		c.report(Error, checkAddress, h, "set its internalAddress to the address of its own by which the other hosts reach it",
-			"%s is not one of its addresses, which are %s", ip, strings.Join(own, ", "))
+		fix := "set its internalAddress to the address of its own by which the other hosts reach it"
+		if h.LostAddress() == ip {
+			fix += ", and run 'kkbundle move'"
+		}
+		c.report(Error, checkAddress, h, fix, "%s is not one of its addresses, which are %s", ip, strings.Join(own, ", "))
 	}
 }
 
@@ -99,7 +102,7 @@ func (c *checker) subnet() {
 		case first == nil:
 			first = h
 			home = own
-		case !h.newNode() && !first.newNode(): // Both work already.
+		case h.established() && first.established(): // Both work already.
 		case !home.Contains(h.IP()) || !own.Contains(first.IP()):
 			c.report(Error, checkSubnet, h, "give the nodes an internalAddress in one subnet, or use a network.plugin that tunnels, such as "+catalog.Plugins[0].Name,
 				"the %s network needs all nodes in one subnet, but it is in %s and %s is in %s", d.Network, own.Masked(), first.Name, home.Masked())

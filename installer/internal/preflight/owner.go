@@ -146,6 +146,6 @@ func Occupied(h *cluster.Host) Finding {
 	return Finding{
 		Check: CheckOtherCluster, Host: h.Name, Severity: Error,
 		Message: "it holds the cluster " + h.Facts.State.Cluster.Name + ", and a restore needs fresh hosts",
-		Fix:     "use other hosts or, if that cluster's data may go, run 'kkbundle delete cluster' first",
+		Fix:     "give --in-place to restore that cluster where it is; or use other hosts or, if its data may go, run 'kkbundle delete cluster' first",
 	}
 }

@@ -24,6 +24,8 @@ const (
 	WholeCluster Scope = iota
 	RegistryOnly
 	PackagesOnly
+	// NewAddresses installs nothing, and has no bundle.
+	NewAddresses
 )
 
 // A subject is a host, with what the operation will use there and what was seen of that.
@@ -78,7 +80,7 @@ func Run(ctx context.Context, cl *cluster.Cluster, scope Scope) (found Findings,
 
 func (c *checker) portsOf(h *cluster.Host) []firewall.Port {
 	switch c.scope {
-	case WholeCluster:
+	case WholeCluster, NewAddresses:
 		return firewall.Ports(c.Cluster, h)
 	case RegistryOnly:
 		return firewall.RegistryPorts(c.Cluster, h)

@@ -22,10 +22,10 @@ func (p path) door() door {
 	return door{p.port.Protocol, netip.AddrPortFrom(p.to.IP(), uint16(p.port.Number))}
 }
 
-// established reports whether a host has been working in the cluster.
+// established reports whether a host has been working in the cluster, at this address.
 func (h *subject) established() bool {
 	servesAlready := !h.Spec.IsNode() && len(h.ports) > 0 && !slices.ContainsFunc(h.ports, func(p firewall.Port) bool { return !h.started(p) })
-	return h.Joined() || servesAlready
+	return (h.Joined() || servesAlready) && !h.HasMoved()
 }
 
 // paths chooses what to try: for each port, every client and every server at least once.
@@ -100,8 +100,10 @@ func (c *checker) openDoors(ctx context.Context, paths []path) map[door]bool {
 			}
 			// A service of ours that is just restarting must find its port free.
 			l, taken := h.holder(p.port)
-			facesPeers := l.Address.Addr().IsUnspecified() || l.Address.Addr() == h.IP() || p.port.Unit != ""
-			if !taken && !h.started(p.port) {
+			isAtAddress := l.Address.Addr().IsUnspecified() || l.Address.Addr() == h.IP()
+			facesPeers := isAtAddress || p.port.Unit != ""
+			isStranded := h.HasMoved() && p.port.Protocol == "tcp" && !isAtAddress // Its service is still set up for the old address.
+			if !taken && !h.started(p.port) || isStranded {
 				wanted = append(wanted, p.door())
 			} else if taken && h.started(p.port) && p.port.Protocol == "tcp" && facesPeers {
 				answering = append(answering, p.door())

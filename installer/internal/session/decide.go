@@ -109,7 +109,7 @@ func (s *Session) decideCluster(ctx context.Context, o Choices) bool {
 	s.chooseLocalNetwork()
 	s.chooseDefaults()
 	if next := c.State.Unfinished; next != nil {
-		s.refuse(preflight.CheckUpgrade, fmt.Errorf("the upgrade to %s is unfinished", next.KubernetesVersion), "run 'kkbundle upgrade' again")
+		s.refuse(preflight.CheckUpgrade, fmt.Errorf("the upgrade to %s is unfinished", next.KubernetesVersion), "run 'kkbundle upgrade' again, or go back with 'kkbundle upgrade --rollback'")
 		return false
 	}
 	var recorded *catalog.Decisions
@@ -166,10 +166,7 @@ func (s *Session) settle(decisions catalog.Decisions, o Choices) {
 	record.Hardened = record.Hardened || o.Hardened
 	s.keepFixed()
 	if record.Settled {
-		for _, c := range forbiddenChanges(cl) {
-			s.refuse(preflight.CheckDecisions, fmt.Errorf("%s is %v and cannot become %v under a running cluster: %s", c.what, c.was, c.is, c.why),
-				"put the old value back, or delete the cluster first")
-		}
+		s.refuseChanges(forbiddenChanges(cl))
 		return
 	}
 	record.Settled = true
@@ -178,6 +175,15 @@ func (s *Session) settle(decisions catalog.Decisions, o Choices) {
 	record.Endpoint = cl.Endpoint()
 	record.Storage = storage(cl)
 	record.InitialEtcdMembers = append([]string(nil), cluster.Names(cl.EtcdHosts())...) // nil if none, as it is read back
+}
+
+func (s *Session) refuseChanges(changes []forbiddenChange) {
+	for _, c := range changes {
+		if c.was != c.is {
+			s.refuse(preflight.CheckDecisions, fmt.Errorf("%s is %v and cannot become %v under a running cluster: %s", c.what, c.was, c.is, c.why),
+				"put the old value back, or delete the cluster first")
+		}
+	}
 }
 
 // A forbiddenChange is a value in the cluster's state that the Cluster file now contradicts.
@@ -216,6 +222,9 @@ func storage(c *cluster.Cluster) state.Storage {
 func (s *Session) chooseInitNode(ctx context.Context) {
 	c := s.Cluster
 	joined := slices.DeleteFunc(c.ControlPlanes(), func(h *cluster.Host) bool { return !h.Joined() || h.Facts.State.Cluster.ID != c.State.ID })
+	if current := slices.DeleteFunc(slices.Clone(joined), c.IsStale); len(current) > 0 { // The others may serve the data from before a restore.
+		joined = current
+	}
 	ready := make([]bool, len(joined))
 	var wg sync.WaitGroup
 	for i, h := range joined {

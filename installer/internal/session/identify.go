@@ -17,7 +17,11 @@ func (s *Session) Identify(ctx context.Context) error {
 	s.Cluster.Spec = &s.File.Spec
 	s.findState()
 	s.keepDefaults()
-	return s.recognise(ctx)
+	s.refuseUnderway()
+	s.refuseChangedHosts()
+	err := s.recognise(ctx)
+	s.Recorded = s.Cluster.State
+	return err
 }
 
 // findState finds the cluster's state on its hosts, or starts one. Control planes

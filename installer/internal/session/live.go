@@ -14,8 +14,8 @@ import (
 // heedCluster compares a cluster that runs with its state and with the file's hosts. What runs decides the version.
 func (s *Session) heedCluster(ctx context.Context) {
 	c := s.Cluster
-	var nodes []kube.Node
 	if c.Up() {
+		var nodes []kube.Node
 		server, err := c.API().Version(ctx)
 		if err == nil {
 			nodes, err = c.API().Nodes(ctx)
@@ -33,7 +33,7 @@ func (s *Session) heedCluster(ctx context.Context) {
 	var wg sync.WaitGroup
 	for i, h := range c.Hosts {
 		if own := h.Facts.State.Cluster; own != nil && own.ID == c.State.ID {
-			wg.Go(func() { found[i], errs[i] = reconfigure.CheckHost(ctx, h, nodes) })
+			wg.Go(func() { found[i], errs[i] = reconfigure.CheckHost(ctx, h) })
 		}
 	}
 	wg.Wait()

@@ -3,14 +3,15 @@ package session
 import (
 	"cmp"
 	"encoding/json"
-	"regexp"
+	"fmt"
 	"slices"
-	"strconv"
+	"strings"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/component/registry"
+	"kkbundle.dev/kkbundle/installer/internal/host/facts"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/operation/backup"
 	"kkbundle.dev/kkbundle/installer/internal/operation/reconfigure"
@@ -54,14 +55,6 @@ var recordFiles = []string{apiServerCert, backupSettings, backupTimer, kubeadm.K
 // describeRecorded turns the Cluster of this machine into as much of its real one as the host's state and its recordFiles tell.
 // That is this host alone, and only the settings that its health is judged by.
 func describeRecorded(file *manifest.Cluster, h *cluster.Host, files map[string][]byte) {
-	// setting returns what follows a prefix in a file.
-	setting := func(path, prefix, value string) string {
-		if match := regexp.MustCompile(`(?m)` + prefix + `(` + value + `)`).FindSubmatch(files[path]); match != nil {
-			return string(match[1])
-		}
-		return ""
-	}
-	const word = `[^\s"']+`
 	st := h.Facts.State
 	if !st.Owns(etcd.EnvFile) { // It is a leftover.
 		delete(files, etcd.EnvFile)
@@ -71,10 +64,11 @@ func describeRecorded(file *manifest.Cluster, h *cluster.Host, files map[string]
 	file.Metadata.Name = recorded.Name
 
 	host := &spec.Hosts[0]
-	// etcd's name comes first, since it keeps the capitals that its certificates' files have.
-	host.Name = cmp.Or(setting(etcd.EnvFile, `^ETCD_NAME=["']?etcd-`, word), setting(kubeadm.KubeletDropInPath, `--hostname-override=`, word), host.Name)
-	host.InternalAddress = cmp.Or(setting(kubeadm.KubeletDropInPath, `--node-ip=`, word),
-		setting(etcd.EnvFile, `^ETCD_ADVERTISE_CLIENT_URLS=["']?https://`, `[\d.]+`), host.InternalAddress)
+	identity := facts.IdentityIn(string(files[kubeadm.KubeletDropInPath]), string(files[etcd.EnvFile]))
+	host.Name = cmp.Or(identity.Name, host.Name)
+	if len(identity.IPs) > 0 {
+		host.InternalAddress = cluster.Addresses(identity.IPs)
+	}
 	host.Address = host.InternalIP()
 
 	_, isControlPlane := files[apiServerCert]
@@ -111,6 +105,9 @@ func describeRecorded(file *manifest.Cluster, h *cluster.Host, files map[string]
 	var schedule backup.Schedule
 	_ = json.Unmarshal(files[backupSettings], &schedule) // Without it, backups are looked for in the usual place.
 	spec.Etcd.BackupDir = cmp.Or(schedule.Dir, spec.Etcd.BackupDir)
-	minutes, _ := strconv.Atoi(setting(backupTimer, `^OnUnitActiveSec=`, `\d+`))
+	var minutes int
+	if _, period, has := strings.Cut(string(files[backupTimer]), "\nOnUnitActiveSec="); has {
+		_, _ = fmt.Sscanf(period, "%dmin", &minutes)
+	}
 	spec.Etcd.BackupPeriod = cmp.Or(minutes, 24*60) // A daily timer goes by the calendar.
 }

@@ -27,7 +27,7 @@ func (s *Session) takeUp(b *backup.Backup) bool {
 	c.Notef("the backup was taken at %s, of Kubernetes %s with etcd %s", b.Created.Format(time.RFC3339), b.Decisions.KubernetesVersion, b.EtcdVersion)
 	if c.State.RestoredFrom == b.ID {
 		if !c.State.Restoring {
-			c.Notef("these hosts were restored from this backup already, and keep their data: to go back to the backup again, run 'kkbundle delete cluster' first")
+			c.Notef("these hosts were restored from this backup already, and keep their data: to go back to the backup again, give --in-place")
 		}
 		return true
 	}

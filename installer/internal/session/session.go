@@ -14,6 +14,7 @@ import (
 	"kkbundle.dev/kkbundle/artifact"
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/kube"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/installer/internal/ui"
@@ -63,6 +64,8 @@ type Session struct {
 	// Cluster is complete once the steps are listed. Only this package writes to it.
 	Cluster *cluster.Cluster
 	Log     *ui.Log
+	// Recorded is the state that the hosts had when the run began.
+	Recorded state.Cluster
 
 	// name is the operation's command, such as "install".
 	name      string
@@ -77,6 +80,8 @@ type Session struct {
 	aside []*cluster.Host
 	// inheritedCA is the CA of a registry that KubeKey installed.
 	inheritedCA []byte
+	// saver is the control plane that saves the data which a restore in place replaces.
+	saver *cluster.Host
 	// local is set when there is no Cluster file, and this machine is the cluster.
 	local bool
 	// idle, if set, picks the hosts that the operation has no use for, and does not connect to.

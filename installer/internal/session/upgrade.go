@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
-	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/operation/upgrade"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
 	"kkbundle.dev/kkbundle/internal/catalog"
@@ -23,7 +22,7 @@ func (s *Session) PlanUpgrade(ctx context.Context, overrides manifest.Overrides)
 		return fault.Unmet.Errorf("no control plane that could be reached has a cluster named %s; 'kkbundle install' makes one%s", c.State.Name, s.ListFindings())
 	}
 	if s.chooseInitNode(ctx); !c.Up() {
-		return fault.Unmet.Errorf("no API server answers, and nothing was changed: 'kkbundle status' says why; %s has each static pod as it was before its last upgrade", kubernetes.EarlierPods)
+		return fault.Unmet.Errorf("no API server answers, and nothing was changed: 'kkbundle status' says why, and 'kkbundle upgrade --rollback' takes an upgrade back%s", s.ListFindings())
 	}
 	survey, err := upgrade.Ask(ctx, c)
 	if err != nil {

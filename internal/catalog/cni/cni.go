@@ -59,6 +59,8 @@ type Plugin struct {
 	OwnIPAM bool
 	// AddressAnnotation marks a pod whose address may rightly be outside the pod CIDR.
 	AddressAnnotation string
+	// NodeAddresses are the annotations in which it remembers a node's addresses, and which its pod on that node writes when it starts.
+	NodeAddresses []string
 	// ReplacesKubeProxy means that Services work with kubernetes.disableKubeProxy.
 	ReplacesKubeProxy bool
 

@@ -46,31 +46,42 @@ func (d *Deployer) LoadBalancerPod(ctx context.Context, h *cluster.Host) (conver
 	return set, nil
 }
 
-// ForLoadBalancers returns a Deployer with no bundle, which can only do Rebalance. Each load balancer keeps its image.
+// ForLoadBalancers returns a Deployer with no bundle, which can only see to load balancers. Each load balancer keeps its image.
 func ForLoadBalancers(c *cluster.Cluster) *Deployer {
 	return &Deployer{Cluster: c, input: workloads.Input{Cluster: c.File, Decisions: c.State.Decisions}}
 }
 
-// Rebalance observes a node's load balancer. Where one runs and must change, nodes take turns, and each waits for the new one.
-func (d *Deployer) Rebalance(ctx context.Context, h *cluster.Host) (engine.Work, error) {
-	pod := kubernetes.StaticPod{Cluster: d.Cluster, Host: h, Name: d.LoadBalancer()}
-	var running kubeyaml.Objects
-	if pod.Name != "" && h.Joined() {
+// KeptLoadBalancer is LoadBalancerPod for a Deployer that may have no bundle.
+func (d *Deployer) KeptLoadBalancer(ctx context.Context, h *cluster.Host) (converge.Set, error) {
+	set, _, err := d.keptLoadBalancer(ctx, h)
+	return set, err
+}
+
+// keptLoadBalancer also returns the manifest that the node has.
+func (d *Deployer) keptLoadBalancer(ctx context.Context, h *cluster.Host) (set converge.Set, running kubeyaml.Objects, err error) {
+	if pod := (kubernetes.StaticPod{Name: d.LoadBalancer()}); pod.Name != "" && h.Joined() {
 		have, err := converge.Read(ctx, h.Conn, pod.Path())
 		if err != nil {
-			return nil, err
+			return set, nil, err
 		}
 		running, _ = kubeyaml.Parse(have[pod.Path()]) // A damaged one is replaced like a missing one.
 	}
 	own := &Deployer{Cluster: d.Cluster, input: d.input}
 	if d.input.Selection == nil {
 		if len(running.Containers()) == 0 {
-			return nil, nil
+			return set, nil, nil
 		}
 		own.input.LoadBalancerImage = running.Containers()[0].Get("image").Text()
 	}
-	set, err := own.LoadBalancerPod(ctx, h)
-	if err != nil {
+	set, err = own.LoadBalancerPod(ctx, h)
+	return set, running, err
+}
+
+// Rebalance observes a node's load balancer. Where one runs and must change, nodes take turns, and each waits for the new one.
+func (d *Deployer) Rebalance(ctx context.Context, h *cluster.Host) (engine.Work, error) {
+	pod := kubernetes.StaticPod{Cluster: d.Cluster, Host: h, Name: d.LoadBalancer()}
+	set, running, err := d.keptLoadBalancer(ctx, h)
+	if err != nil || set.Part == "" {
 		return nil, err
 	}
 	work, err := converge.Observe(ctx, h.Conn, set)

@@ -94,6 +94,12 @@ func isInstalled(h *cluster.Host) bool { return h.Facts.State.Cluster != nil }
 // Probe asks one member. It fails unless the member can take part in a decision, and returns what it learnt either way.
 func (a Admin) Probe(ctx context.Context, m Expected) (Report, error) { return a.probe(ctx, m, false) }
 
+// ProbeOn is Probe for the member on a connected host, which must have the role for one.
+func (a Admin) ProbeOn(ctx context.Context, h *cluster.Host) (Report, error) {
+	all := a.Expected()
+	return a.Probe(ctx, all[slices.IndexFunc(all, func(m Expected) bool { return m.Host == h.Name })])
+}
+
 func (a Admin) probe(ctx context.Context, m Expected, listOnly bool) (Report, error) {
 	from, access, err := a.asker(m.Host, m.Endpoint)
 	if err != nil {
@@ -124,6 +130,9 @@ type Members []Status
 func (a Admin) Members(ctx context.Context) (Members, error) {
 	errs := []error{errors.New("no member of etcd answers")}
 	for _, expected := range a.Expected() {
+		if h := a.cluster.Host(expected.Host); h != nil && a.cluster.IsStale(h) { // It would list the members of the etcd from before.
+			continue
+		}
 		report, err := a.probe(ctx, expected, true)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", cmp.Or(expected.Host, expected.Endpoint), err))
@@ -235,16 +244,24 @@ func (a Admin) Remove(ctx context.Context, id uint64) error {
 			return err
 		}
 		if leaving.Leader {
-			_ = a.change(ctx, leaving, "/v3/maintenance/transfer-leadership", "targetID", stays.ID) // If this fails, the others elect one.
+			_ = a.change(ctx, leaving, "/v3/maintenance/transfer-leadership", memberRequest{TargetID: stays.ID}) // If this fails, the others elect one.
 		}
-		return a.change(ctx, stays, "/v3/cluster/member/remove", "ID", id)
+		return a.change(ctx, stays, "/v3/cluster/member/remove", memberRequest{ID: id})
 	})
 }
 
-func (a Admin) change(ctx context.Context, at Status, path, field string, id uint64) error {
+// memberRequest has the fields of the requests that change members: https://etcd.io/docs/v3.5/dev-guide/api_reference_v3/
+type memberRequest struct {
+	ID        uint64   `json:"ID,string,omitempty"`
+	TargetID  uint64   `json:"targetID,string,omitempty"`
+	PeerURLs  []string `json:"peerURLs,omitempty"`
+	IsLearner bool     `json:"isLearner,omitempty"`
+}
+
+func (a Admin) change(ctx context.Context, at Status, path string, request any) error {
 	from, access, err := a.asker(at.Host, at.Endpoint)
 	if err == nil {
-		_, err = changeProc.Call(ctx, from.Conn, change{access, path, fmt.Appendf(nil, `{%q: "%d"}`, field, id)})
+		_, err = changeProc.Call(ctx, from.Conn, change{access, path, cluster.JSON(request)})
 	}
 	return err
 }

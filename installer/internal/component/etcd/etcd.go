@@ -92,9 +92,43 @@ func (c *Component) url(h *cluster.Host, port int) string {
 func (c *Component) clientURL(h *cluster.Host) string { return c.url(h, c.Spec.Etcd.Port) }
 func (c *Component) peerURL(h *cluster.Host) string   { return c.url(h, c.Spec.Etcd.PeerPort) }
 
-// Identity returns the name and the peer URL of a host's member of the service.
+// Identity returns the name and the peer URL of a host's member, of either type.
 func Identity(c *cluster.Cluster, h *cluster.Host) (name, peerURL string) {
+	if c.State.Decisions.EtcdType == catalog.EtcdKubeadm {
+		return h.Name, "https://" + netip.AddrPortFrom(h.IP(), 2380).String()
+	}
 	return memberName(h), (&Component{Cluster: c}).peerURL(h)
+}
+
+// DataDir returns where a member of either type keeps its data.
+func DataDir(c *cluster.Cluster) string {
+	if c.State.Decisions.EtcdType == catalog.EtcdKubeadm {
+		return cluster.StackedEtcdDir
+	}
+	return c.Spec.Etcd.DataDir
+}
+
+// Certificates describes a host's certificates for reaching the service, as its addresses now are.
+func (c *Component) Certificates(ctx context.Context, h *cluster.Host) (set converge.Set, err error) {
+	set.Part = state.PartEtcd
+	if h.IsControlPlane() && len(c.EtcdHosts()) > 0 {
+		set, err = c.Client(ctx, h)
+	}
+	if err != nil || !slices.Contains(c.EtcdHosts(), h) {
+		return set, err
+	}
+	admin, err := c.certificate(ctx, h, "admin")
+	set.Files = append(set.Files, admin...)
+	return set, err
+}
+
+// ServingFiles returns the certificates that a member shows, with their CA's certificate and key.
+func ServingFiles(c *cluster.Cluster, h *cluster.Host) (certs []string, caCert, caKey string) {
+	if c.State.Decisions.EtcdType == catalog.EtcdKubeadm {
+		return []string{StackedCertDir + "/server.crt", StackedCertDir + "/peer.crt"}, StackedCertDir + "/ca.crt", StackedCertDir + "/ca.key"
+	}
+	cert, _ := certFiles("member", h)
+	return []string{cert}, CAFile, caKeyFile
 }
 
 // The API servers share one configuration, so each host links these names to its own certificate.

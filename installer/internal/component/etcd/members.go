@@ -3,12 +3,9 @@ package etcd
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
@@ -17,12 +14,11 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/host/systemd"
 	"kkbundle.dev/kkbundle/internal/remote"
+	"kkbundle.dev/kkbundle/manifest"
 )
 
 const (
 	healthLimit = 2 * time.Minute
-	// VotingKey records that a member has had a vote, and so must never again start as a new one.
-	VotingKey = "etcd/voting"
 )
 
 // settings returns the bootstrap settings that a member has or, if it has never been set up, whether it must join.
@@ -39,12 +35,14 @@ func (c *Component) settings(ctx context.Context, h *cluster.Host) (b bootstrap,
 		wiped := b.state == "" && c.InitNode.Joined() && slices.ContainsFunc(c.EtcdHosts(), HasVoted)
 		return c.newCluster(), !c.isInitialMember(h) || wiped || b.state == "existing", nil
 	}
+	if stale, err := IsStillStale(ctx, c.Cluster, h); err != nil || stale {
+		return b, true, err
+	}
 	wal := c.Spec.Etcd.DataDir + "/member/wal"
 	if lost, err := converge.Lacking(ctx, h.Conn, wal); err != nil {
 		return b, false, err
-	} else if len(lost) > 0 && len(c.EtcdHosts()) == 1 {
-		return b, false, engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s, and starting it would give an empty cluster", wal), nil,
-			LostDataFix(c.Cluster))
+	} else if len(lost) > 0 && len(c.File.HostsWithRole(manifest.RoleEtcd)) == 1 {
+		return b, false, engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s, and starting it would give an empty cluster", wal), nil, LostDataFix)
 	} else if len(lost) > 0 {
 		return b, true, nil
 	}
@@ -53,14 +51,12 @@ func (c *Component) settings(ctx context.Context, h *cluster.Host) (b bootstrap,
 	return b, false, nil
 }
 
-// LostDataFix says what to do when etcd's only member has lost its data.
-func LostDataFix(c *cluster.Cluster) string {
-	return "mount the disk that holds it; or copy the newest backup.tar.gz from " + c.Spec.Etcd.BackupDir + " on a control plane, delete the cluster, and run 'kkbundle restore'"
-}
+// LostDataFix says what to do when a member has lost its data, and no other can give it back.
+const LostDataFix = "mount the disk that holds it; or run 'kkbundle restore --in-place', which goes back to the newest backup"
 
 // HasVoted reports whether a host has been a voting member of the service.
 func HasVoted(h *cluster.Host) bool {
-	_, voted := h.Facts.State.Done[VotingKey]
+	_, voted := h.Facts.State.Done[state.EtcdVoted]
 	return voted
 }
 
@@ -92,8 +88,10 @@ func (c *Component) Member(ctx context.Context, h *cluster.Host) (work engine.Wo
 	running, err := c.isRunning(ctx, h)
 	switch {
 	case err != nil:
+	case joins && HasVoted(h):
+		work.Add("replace this member of etcd, whose data is lost or out of date, from the others", func(ctx context.Context) error { return c.join(ctx, h, true) })
 	case joins:
-		work.Add("join etcd as a learner, then as a voting member", func(ctx context.Context) error { return c.join(ctx, h) })
+		work.Add("join etcd as a learner, then as a voting member", func(ctx context.Context) error { return c.join(ctx, h, false) })
 	case running:
 		work, err = converge.Observe(ctx, h.Conn, c.running(h, b))
 	}
@@ -101,7 +99,10 @@ func (c *Component) Member(ctx context.Context, h *cluster.Host) (work engine.Wo
 		return nil, err
 	}
 	if isSettled := len(work) == 0 && running && HasVoted(h) && c.ctl(h).Healthy(ctx) == nil; !isSettled {
-		work = append(work, c.onceHealthy(h, VotingKey)...)
+		if !joins && HasVoted(h) {
+			work = append(work, c.revive(ctx, h)...)
+		}
+		work = append(work, c.onceHealthy(h, state.EtcdVoted)...)
 	}
 	if joins { // The join takes the drop-in away first.
 		work.Add("keep etcd from starting without its data", func(ctx context.Context) error { return converge.Apply(ctx, h.Conn, c.noBootstrap()) })
@@ -109,6 +110,27 @@ func (c *Component) Member(ctx context.Context, h *cluster.Host) (work engine.Wo
 	}
 	guard, err := converge.Observe(ctx, h.Conn, c.noBootstrap())
 	return append(work, guard...), err
+}
+
+// revive returns the work on a member that was down before the run, or whose replacement was cut off, while the others have a quorum.
+// One that ran until this run changed its settings is not broken: those are.
+func (c *Component) revive(ctx context.Context, h *cluster.Host) engine.Work {
+	admin := AdminOf(c.Cluster)
+	if report, _ := admin.ProbeOn(ctx, h); report.Learner {
+		return engine.Do("give this member of etcd its vote", func(ctx context.Context) error { return c.join(ctx, h, false) })
+	}
+	if h.Facts.Units[Unit].Active() || !admin.WorksWithout(ctx, h) {
+		return nil
+	}
+	return engine.Do("replace this member of etcd from the others, if it does not start with its own data", func(ctx context.Context) error {
+		if err := c.awaitHealth(ctx, h); !errors.Is(err, ErrExits) {
+			return err
+		}
+		if err := c.join(ctx, h, true); err != nil {
+			return err
+		}
+		return converge.Apply(ctx, h.Conn, c.noBootstrap())
+	})
 }
 
 // onceHealthy waits for a host's member, and then marks key as done in the host's state.
@@ -134,7 +156,7 @@ func (c *Component) awaitHealth(ctx context.Context, h *cluster.Host) error {
 		// An etcd that keeps exiting will not be cured by waiting.
 		if showErr == nil && units[Unit].PID == 0 {
 			if exits++; exits == 3 {
-				return engine.Lasting(errors.New("etcd exits as soon as it starts"))
+				return engine.Lasting(ErrExits)
 			}
 		}
 		return fmt.Errorf("etcd is not healthy: %w", err)
@@ -142,67 +164,21 @@ func (c *Component) awaitHealth(ctx context.Context, h *cluster.Host) error {
 	return converge.ExplainUnit(ctx, h.Conn, Unit, err)
 }
 
-// healthyPeer returns another member that can take decisions.
-func (c *Component) healthyPeer(ctx context.Context, h *cluster.Host) (peer etcdctl, err error) {
-	err = engine.Until(ctx, healthLimit, time.Second, func() error {
-		for _, other := range c.EtcdHosts() {
-			if peer = c.ctl(other); other != h && peer.Healthy(ctx) == nil {
-				return nil
-			}
-		}
-		return errors.New("no other etcd member is healthy")
-	})
-	return peer, engine.Explain(err, nil, "bring the existing members back first; 'kkbundle status' shows them")
-}
-
-// join adds a member. A learner has no vote, so the quorum holds whatever becomes of it.
-func (c *Component) join(ctx context.Context, h *cluster.Host) error {
-	peer, err := c.healthyPeer(ctx, h)
-	if err != nil {
-		return err
-	}
-	var members []listedMember
-	find := func() int {
-		return slices.IndexFunc(members, func(m listedMember) bool { return slices.Contains(m.PeerURLs, c.peerURL(h)) })
-	}
-	lost, err := converge.Lacking(ctx, h.Conn, c.Spec.Etcd.DataDir+"/member/wal")
-	if err != nil {
-		return err
-	}
-	// etcd refuses a change of members for some seconds after another. https://github.com/etcd-io/etcd/blob/v3.5.21/server/etcdserver/server.go#L88
-	err = engine.Until(ctx, healthLimit, 2*time.Second, func() (err error) {
-		if members, err = peer.Members(ctx); err != nil {
+// join adds a member. With replace, whatever data it has makes way for the others'.
+func (c *Component) join(ctx context.Context, h *cluster.Host, replace bool) error {
+	if replace {
+		if err := systemd.Control(ctx, h.Conn.Run, "stop", Unit); err != nil {
 			return err
 		}
-		switch i := find(); {
-		case i < 0:
-			_, err = peer.do(ctx, 10*time.Second, "member", "add", memberName(h), "--learner", "--peer-urls="+c.peerURL(h))
-		case members[i].Name != "" && len(lost) > 0: // It ran once and has lost its data; it can only come back as a new member.
-			_, err = peer.do(ctx, 10*time.Second, "member", "remove", members[i].hexID())
-		default:
-			return nil
+		if err := SetAside(ctx, c.Cluster, h); err != nil {
+			return err
 		}
-		return cmp.Or(err, errors.New("the list of members has just changed"))
-	})
-	if err != nil {
-		return err
 	}
-	self := members[find()]
-	var file []string
-	for _, m := range members {
-		name := m.Name
-		if m.ID == self.ID {
-			name = memberName(h)
-		}
-		file = append(file, name+"="+m.PeerURLs[0])
+	err := AdminOf(c.Cluster).Admit(ctx, h, func(members string) error { return c.startEmpty(ctx, h, bootstrap{members, "existing"}) })
+	if err != nil || !HasVoted(h) {
+		return converge.ExplainUnit(ctx, h.Conn, Unit, err)
 	}
-	if err := c.startEmpty(ctx, h, bootstrap{strings.Join(file, ","), "existing"}); err != nil || !self.IsLearner {
-		return err
-	}
-	return converge.ExplainUnit(ctx, h.Conn, Unit, engine.Until(ctx, healthLimit, time.Second, func() error {
-		_, err := peer.do(ctx, 10*time.Second, "member", "promote", self.hexID())
-		return err
-	}))
+	return DropAside(ctx, c.Cluster, h)
 }
 
 // startEmpty starts a member that is to take its data from the others. One that has lost its own may
@@ -240,25 +216,4 @@ func (c etcdctl) do(ctx context.Context, limit time.Duration, args ...string) (r
 func (c etcdctl) Healthy(ctx context.Context) error {
 	_, err := c.do(ctx, 3*time.Second, "endpoint", "health")
 	return err
-}
-
-// listedMember is a member as etcdctl lists it.
-type listedMember struct {
-	ID        uint64
-	Name      string
-	PeerURLs  []string
-	IsLearner bool
-}
-
-func (m listedMember) hexID() string { return strconv.FormatUint(m.ID, 16) }
-
-// Members lists the cluster's members.
-func (c etcdctl) Members(ctx context.Context) ([]listedMember, error) {
-	out, err := c.do(ctx, 10*time.Second, "member", "list", "--write-out=json")
-	if err != nil {
-		return nil, err
-	}
-	var list struct{ Members []listedMember }
-	err = json.Unmarshal(out.Stdout, &list)
-	return list.Members, err
 }

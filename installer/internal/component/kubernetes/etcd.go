@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,8 +14,10 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/host/systemd"
+	"kkbundle.dev/kkbundle/installer/internal/render/amend"
 	"kkbundle.dev/kkbundle/installer/internal/render/kubeadm"
 	"kkbundle.dev/kkbundle/internal/catalog"
+	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
 	"kkbundle.dev/kkbundle/internal/remote"
 )
 
@@ -74,17 +77,113 @@ func (c *Component) startEtcdAlone(ctx context.Context, pod StaticPod) error {
 	return c.Explain(ctx, h, engine.Until(ctx, apiLimit, 200*time.Millisecond, func() error { return pod.Healthy(ctx) }))
 }
 
-// checkEtcdData refuses a control plane whose member of kubeadm's etcd has lost its data.
+// checkEtcdData refuses a control plane whose member of kubeadm's etcd has lost its data, unless Member can replace it.
 func (c *Component) checkEtcdData(ctx context.Context, h *cluster.Host) error {
 	if c.State.Decisions.EtcdType != catalog.EtcdKubeadm {
 		return nil
 	}
-	if lost, err := converge.Lacking(ctx, h.Conn, stackedLog); err != nil || len(lost) == 0 {
+	if lost, err := converge.Lacking(ctx, h.Conn, stackedLog); err != nil || len(lost) == 0 || etcd.AdminOf(c.Cluster).WorksWithout(ctx, h) {
 		return err
 	}
-	fix := etcd.LostDataFix(c.Cluster)
-	if len(c.ControlPlanes()) > 1 {
-		fix = "mount the disk that holds it; or run 'kkbundle delete node " + h.Name + "', and then this command again"
+	return engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s", stackedLog), nil, etcd.LostDataFix)
+}
+
+// Replaceable returns the control planes whose members of kubeadm's etcd could take their data from others.
+func Replaceable(c *cluster.Cluster) []*cluster.Host {
+	if c.State.Decisions.EtcdType != catalog.EtcdKubeadm || len(c.EtcdMembers()) < 2 {
+		return nil
 	}
-	return engine.Explain(fmt.Errorf("etcd's data is gone: there is no %s", stackedLog), nil, fix)
+	return c.EtcdMembers()
+}
+
+// Member observes that a broken member of kubeadm's etcd is replaced while the others have a quorum. Its step takes one host at a time.
+func (c *Component) Member(ctx context.Context, h *cluster.Host) (engine.Work, error) {
+	admin := etcd.AdminOf(c.Cluster)
+	stale, err := etcd.IsStillStale(ctx, c.Cluster, h)
+	if err != nil {
+		return nil, err
+	}
+	report, problem := admin.ProbeOn(ctx, h)
+	runs := problem == nil || report.ID != 0
+	if runs && !stale && !report.Learner {
+		return nil, nil
+	}
+	lost, err := converge.Lacking(ctx, h.Conn, stackedLog)
+	switch {
+	case err != nil:
+		return nil, err
+	case !stale && !admin.WorksWithout(ctx, h): // All may just be starting.
+		return nil, nil
+	case stale || len(lost) > 0:
+		return engine.Do("replace this member of etcd, whose data is lost or out of date, from the others", func(ctx context.Context) error { return c.admitMember(ctx, h, true) }), nil
+	case report.Learner:
+		return engine.Do("give this member of etcd its vote", func(ctx context.Context) error { return c.admitMember(ctx, h, false) }), nil
+	}
+	return engine.Do("replace this member of etcd from the others, if it does not start with its own data", func(ctx context.Context) error {
+		replace, err := c.exitsAtStart(ctx, StaticPod{c.Cluster, h, "etcd"})
+		if err != nil {
+			return c.Explain(ctx, h, err)
+		}
+		return c.admitMember(ctx, h, replace)
+	}), nil
+}
+
+// exitsAtStart gives a member a fresh start. A kubelet waits up to five minutes before it tries a failing container again, unless it is itself new.
+// It also waits for an API server that has lost its etcd, and lets every request time out, so that is stopped too.
+func (c *Component) exitsAtStart(ctx context.Context, pod StaticPod) (bool, error) {
+	if err := halt(ctx, c.Cluster, pod.Host); err != nil {
+		return false, err
+	}
+	old, err := pod.containers().Instances(ctx, pod.Name)
+	if err == nil {
+		err = systemd.Revive(ctx, pod.Host.Conn.Run, KubeletUnit, false)
+	}
+	if err != nil {
+		return false, err
+	}
+	watch := Succession{Old: old, Tries: 2}
+	err = watch.Await(ctx, pod.containers(), pod.Name, apiLimit, func() error {
+		if report, err := etcd.AdminOf(c.Cluster).ProbeOn(ctx, pod.Host); !report.Learner {
+			return err
+		}
+		return nil
+	})
+	if errors.Is(err, errExits) {
+		return true, nil
+	}
+	return false, err
+}
+
+// admitMember sees a member through to its vote. With replace, its data first makes way for the others'.
+func (c *Component) admitMember(ctx context.Context, h *cluster.Host, replace bool) error {
+	pod := StaticPod{c.Cluster, h, "etcd"}
+	setFlag := func(name, value string) error {
+		return pod.Edit(ctx, func(object kubeyaml.Node) { amend.Pod(object).Set(name, amend.Values{name: value}) })
+	}
+	start := func(string) error { return nil }
+	if replace {
+		if err := halt(ctx, c.Cluster, h); err != nil {
+			return err
+		}
+		// Should the kubelet start before the rest is done, this keeps the member from becoming a cluster by itself.
+		if err := setFlag("--initial-cluster-state", "existing"); err != nil {
+			return err
+		}
+		if err := etcd.SetAside(ctx, c.Cluster, h); err != nil {
+			return err
+		}
+		start = func(members string) error {
+			if err := setFlag("--initial-cluster", members); err != nil {
+				return err
+			}
+			return converge.Apply(ctx, h.Conn, services(c.Cluster, h))
+		}
+	}
+	if err := etcd.AdminOf(c.Cluster).Admit(ctx, h, start); err != nil {
+		return c.Explain(ctx, h, err)
+	}
+	if err := c.AwaitAPI(ctx, h); err != nil {
+		return err
+	}
+	return etcd.DropAside(ctx, c.Cluster, h)
 }

@@ -31,6 +31,11 @@ func Health(c *cluster.Cluster) cluster.Observer {
 	}
 }
 
+// Works is Health for a node that the run disturbs, so that how it is beforehand says nothing.
+func Works(c *cluster.Cluster) cluster.Observer {
+	return func(_ context.Context, h *cluster.Host) (engine.Work, error) { return WaitForNode(c, h), nil }
+}
+
 // WaitForNode is Await as a change.
 func WaitForNode(c *cluster.Cluster, h *cluster.Host) engine.Work {
 	return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return AwaitNode(ctx, c, h) })

@@ -157,8 +157,13 @@ func TestPrepare(t *testing.T) {
 			Changes: lines{"cp2: kubeadm init phase kubeconfig admin", "cp2: kubeadm init phase control-plane scheduler"},
 		},
 		{Name: "etcd's pod is lost", Given: losing(etcdPod), Plan: lines{"write etcd.yaml again..."}, Changes: lines{"cp2: kubeadm init phase etcd local"}},
-		{Name: "and its data too", Given: losing(etcdPod, "/var/lib/etcd/member/wal"), Error: "etcd's data is gone"},
-		{Name: "its data alone", Given: losing("/var/lib/etcd/member/wal"), Error: "delete node cp2"},
+		{Name: "its data is lost, and the others can give it back", Given: losing("/var/lib/etcd/member/wal")},
+		{Name: "and they cannot", Error: "restore --in-place", Given: func(c *clustertest.Cluster) {
+			losing(etcdPod, "/var/lib/etcd/member/wal")(c)
+			for _, member := range c.Members {
+				member.Down = true
+			}
+		}},
 	}))
 }
 

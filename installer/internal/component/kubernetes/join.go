@@ -45,6 +45,21 @@ func (c *Component) Join(ctx context.Context, h *cluster.Host) (work engine.Work
 	return work, nil
 }
 
+// Reconnect observes a node that has just joined through the init node, and now has its own way to the API. Its kubelet and kube-proxy
+// would keep their first connection, even to an API server that has lost its etcd: a failed heartbeat closes only idle ones.
+// https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubelet/app/server.go (buildKubeletClientConfig)
+func (c *Component) Reconnect(_ context.Context, h *cluster.Host) (engine.Work, error) {
+	if address, _ := c.EndpointAddress(h); !address.IsLoopback() || h == c.InitNode {
+		return nil, nil
+	}
+	return engine.Do("restart the kubelet, so that it does not depend on "+c.InitNode.Name, func(ctx context.Context) error {
+		if err := systemd.Revive(ctx, h.Conn.Run, KubeletUnit, false); err != nil {
+			return err
+		}
+		return c.Containers(h).Restart(ctx, "kube-proxy")
+	}), nil
+}
+
 // LosesQuorum reports whether etcd stops for a moment when the second control plane joins, as old releases of kubeadm give a new member its vote before it runs.
 func (c *Component) LosesQuorum() bool {
 	return c.State.Decisions.EtcdType == catalog.EtcdKubeadm && !c.Traits.EtcdLearner

@@ -32,7 +32,7 @@ func (c *Component) AwaitKubelet(ctx context.Context, h *cluster.Host, reports b
 		if !reports {
 			return time.Now().String(), nil
 		}
-		err := c.API().Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+h.Name, &lease)
+		_, err := c.API().Find(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+h.Name, &lease)
 		return lease.Spec.RenewTime, err
 	}
 	before, err := renewed()

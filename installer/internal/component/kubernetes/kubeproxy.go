@@ -40,9 +40,11 @@ func (c *Component) Proxy(ctx context.Context, _ *cluster.Host) (engine.Work, er
 	}), nil
 }
 
+const dnsDeployment = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+
 // hastenDNS has the kubelet ask CoreDNS every second whether it is ready, where kubeadm's
 // ten would be spent waiting each time that a pod of it starts. It still takes 30 seconds to give one up.
 func (c *Component) hastenDNS(ctx context.Context) error {
 	const patch = `{"spec": {"template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 1, "failureThreshold": 30}}]}}}}`
-	return c.API().Patch(ctx, "/apis/apps/v1/namespaces/kube-system/deployments/coredns", json.RawMessage(patch))
+	return c.API().Patch(ctx, dnsDeployment, json.RawMessage(patch))
 }

@@ -94,7 +94,7 @@ func tornFiles(root string) (torn []string) {
 	return torn
 }
 
-// runKubeadm runs kubeadm with a configuration. It tries again only if etcd or the host was too slow.
+// runKubeadm runs kubeadm with a configuration. It tries again only if etcd, a webhook or the host was too slow.
 func (c *Component) runKubeadm(ctx context.Context, h *cluster.Host, prepare func() (invocation, error)) error {
 	err := engine.Until(ctx, 5*time.Minute, 10*time.Second, func() error {
 		in, err := prepare()
@@ -114,7 +114,7 @@ func (c *Component) runKubeadm(ctx context.Context, h *cluster.Host, prepare fun
 var kubeadmTimeout = regexp.MustCompile(`context deadline exceeded|timed out waiting|Client\.Timeout exceeded|TLS handshake timeout`)
 
 func wasTooSlow(ctx context.Context, output string) bool {
-	if strings.Contains(output, "etcdserver: ") {
+	if strings.Contains(output, "etcdserver: ") || strings.Contains(output, "failed calling webhook") {
 		return true
 	}
 	return kubeadmTimeout.MatchString(output) && engine.Busy(ctx)

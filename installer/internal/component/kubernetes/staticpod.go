@@ -76,11 +76,15 @@ func (p StaticPod) renew(ctx context.Context, write func(context.Context) error)
 	return engine.Explain(err, p.containers().Log(ctx, p.Name), "remove the cause that the log shows, then run the same command again")
 }
 
+var errExits = errors.New("it exits as soon as it starts")
+
 // Succession follows the containers of one name until a successor of the Old ones is steady.
 type Succession struct {
 	Old []container.Instance
 	// NewPod accepts only a container of another pod than the newest of Old, and gives up sooner on one that keeps exiting.
 	NewPod bool
+	// Tries is how many may exit before it gives up. The default is four or, with NewPod, two.
+	Tries int
 
 	seen    []string
 	healthy string
@@ -116,8 +120,8 @@ func (s *Succession) judge(now []container.Instance, probe func() error) error {
 	switch {
 	case len(now) == 0:
 		return errors.New("the kubelet has not started it")
-	case now[0].Exited && len(s.seen) >= tries:
-		return engine.Lasting(errors.New("it exits as soon as it starts"))
+	case now[0].Exited && len(s.seen) >= cmp.Or(s.Tries, tries):
+		return engine.Lasting(errExits)
 	case !now[0].Running:
 		return errors.New("it does not run")
 	}
@@ -135,15 +139,46 @@ func (s *Succession) judge(now []container.Instance, probe func() error) error {
 	return nil
 }
 
-// Healthy asks the pod once what the kubelet asks it, and an API server also whether it accepts the administrator.
-func (p StaticPod) Healthy(ctx context.Context) error {
+func (p StaticPod) read(ctx context.Context) (kubeyaml.Objects, error) {
 	files, err := converge.Read(ctx, p.Host.Conn, p.Path())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	objects, err := kubeyaml.Parse(files[p.Path()])
 	if err != nil || len(objects) == 0 {
-		return engine.Lasting(fmt.Errorf("%s: %w", p.Path(), cmp.Or(err, errors.New("it holds no pod"))))
+		return nil, engine.Lasting(fmt.Errorf("%s: %w", p.Path(), cmp.Or(err, errors.New("it holds no pod"))))
+	}
+	return objects, nil
+}
+
+// Container returns the pod's container, as its manifest has it.
+func (p StaticPod) Container(ctx context.Context) (kubeyaml.Node, error) {
+	objects, err := p.read(ctx)
+	if err != nil {
+		return kubeyaml.Node{}, err
+	}
+	return objects[0].MainContainer(), nil
+}
+
+// Edit changes the pod's manifest, and waits for nothing.
+func (p StaticPod) Edit(ctx context.Context, edit func(pod kubeyaml.Node)) error {
+	objects, err := p.read(ctx)
+	if err != nil {
+		return err
+	}
+	edit(objects[0])
+	text, err := objects.Marshal()
+	if err != nil {
+		return err
+	}
+	return putManifest(ctx, p.Host, p.Path(), text)
+}
+
+// Healthy asks the pod once what the kubelet asks it, and an API server also whether it accepts the administrator.
+func (p StaticPod) Healthy(ctx context.Context) error {
+	objects, err := p.read(ctx)
+	if err != nil {
+		return err
 	}
 	if url := probeURL(objects[0].PodSpec().Get("containers").Named(p.Name), p.Host.IP().String()); url != "" {
 		err = Probe(ctx, p.Host, url)

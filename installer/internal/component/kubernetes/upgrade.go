@@ -23,8 +23,8 @@ import (
 	"kkbundle.dev/kkbundle/internal/remote"
 )
 
-// upgradedKey records what kubeadm has last upgraded a control plane to. Its pods show only that kubeadm began.
-const upgradedKey = "kubeadm/upgrade"
+// UpgradedKey records what kubeadm has last upgraded a control plane to. Its pods show only that kubeadm began.
+const UpgradedKey = "kubeadm/upgrade"
 
 // Release describes all that kubeadm's upgrade changes on a control plane.
 func Release(d catalog.Decisions) string {
@@ -53,7 +53,7 @@ func (c *Component) OtherBinaries(ctx context.Context, h *cluster.Host) (converg
 }
 
 func (c *Component) isUpgraded(h *cluster.Host) bool {
-	return h.Facts.State.Done[upgradedKey] == Release(c.State.Decisions)
+	return h.Facts.State.Done[UpgradedKey] == Release(c.State.Decisions)
 }
 
 // Upgrade observes that a control plane is at this release. The init node must come first.
@@ -110,7 +110,7 @@ func (c *Component) Upgrade(ctx context.Context, h *cluster.Host) (work engine.W
 		args = append([]string{"apply", version, "--yes", "--ignore-preflight-errors=all"}, only(c.Traits.UpgradePhases, "--skip-phases=preflight")...)
 	}
 	work.Add("run kubeadm upgrade "+args[0], func(ctx context.Context) error {
-		if err := c.awaitMirror(ctx, h); err != nil {
+		if err := c.awaitMirror(ctx, h, "kube-apiserver"); err != nil {
 			return err
 		}
 		if _, err := upgradeProc.Call(ctx, h.Conn, append(args, "--etcd-upgrade=false", "--certificate-renewal=false")); err != nil {
@@ -122,7 +122,7 @@ func (c *Component) Upgrade(ctx context.Context, h *cluster.Host) (work engine.W
 		if err := c.AwaitAPI(ctx, h); err != nil {
 			return err
 		}
-		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{upgradedKey: Release(c.State.Decisions)}})
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{UpgradedKey: Release(c.State.Decisions)}})
 	})
 	return work, nil
 }
@@ -169,11 +169,10 @@ func (c *Component) PrepareKubelet(ctx context.Context, h *cluster.Host) error {
 
 // leaveDockershim corrects the annotation from which kubeadm learns a node's runtime.
 func (c *Component) leaveDockershim(ctx context.Context, h *cluster.Host) error {
-	const key = "kubeadm.alpha.kubernetes.io/cri-socket"
 	node, err := c.API().Node(ctx, h.Name)
-	if err != nil || node == nil || !strings.Contains(node.Metadata.Annotations[key], "dockershim") {
+	if err != nil || node == nil || !strings.Contains(node.Metadata.Annotations[socketAnnotation], "dockershim") {
 		return err
 	}
-	annotations := kube.Object{key: kubeadm.CRISocket(c.File, c.State.Decisions)}
+	annotations := kube.Object{socketAnnotation: kubeadm.CRISocket(c.File, c.State.Decisions)}
 	return c.API().Patch(ctx, kube.NodePath(h.Name), kube.Object{"metadata": kube.Object{"annotations": annotations}})
 }

@@ -32,7 +32,7 @@ func behind(name string, crashing ...string) func(*clustertest.Cluster) {
 }
 
 func upgraded(c *clustertest.Cluster, name string) {
-	c.Host(name).Facts.State.Done[upgradedKey] = Release(c.State.Decisions)
+	c.Host(name).Facts.State.Done[UpgradedKey] = Release(c.State.Decisions)
 }
 
 func from(name string, changes ...lines) (all lines) {

@@ -17,6 +17,7 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/kube"
+	"kkbundle.dev/kkbundle/internal/imageref"
 )
 
 // EarlierPods keeps each static pod's manifest from before its last upgrade.
@@ -40,11 +41,11 @@ func putManifest(ctx context.Context, h *cluster.Host, path string, content []by
 func (c *Component) upgradePod(ctx context.Context, pod StaticPod, write func(context.Context) error) error {
 	h := pod.Host
 	errSame := errors.New("the pod stays as it is")
-	quorum := func() error {
+	quorum := func(except ...string) error {
 		if pod.Name != "etcd" {
 			return nil
 		}
-		return etcd.AdminOf(c.Cluster).AwaitBeforeRestart(ctx)
+		return etcd.AdminOf(c.Cluster).AwaitBeforeRestart(ctx, except...)
 	}
 	have, err := converge.Read(ctx, h.Conn, pod.Path())
 	old := have[pod.Path()]
@@ -120,16 +121,21 @@ func samePod(a, b []byte) bool {
 	return yaml.Unmarshal(a, &pods[0]) == nil && yaml.Unmarshal(b, &pods[1]) == nil && reflect.DeepEqual(pods[0], pods[1])
 }
 
-// awaitMirror waits until the API shows a host's new API server. kubeadm upgrades CoreDNS and kube-proxy only once it shows all of them.
+// awaitMirror waits until the API shows a static pod with the version in its manifest. kubeadm upgrades CoreDNS and kube-proxy only once it shows all API servers so.
 // https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubeadm/app/phases/upgrade/postupgrade.go#L48
-func (c *Component) awaitMirror(ctx context.Context, h *cluster.Host) error {
+func (c *Component) awaitMirror(ctx context.Context, h *cluster.Host, name string) error {
+	own, err := StaticPod{c.Cluster, h, name}.Container(ctx)
+	if err != nil {
+		return err
+	}
+	want, _ := imageref.Parse(own.Get("image").Text())
 	return c.Explain(ctx, h, engine.Until(ctx, apiLimit, 500*time.Millisecond, func() error {
 		var pod kube.Pod
-		if err := h.API().Get(ctx, kube.SystemPath("pods", "kube-apiserver-"+h.Name), &pod); err != nil {
+		if err := h.API().Get(ctx, kube.SystemPath("pods", name+"-"+h.Name), &pod); err != nil {
 			return err
 		}
-		if image := pod.Spec.Containers[0].Image; !strings.HasSuffix(image, ":"+c.State.Decisions.KubernetesVersion) {
-			return fmt.Errorf("the kubelet still reports %s", image)
+		if shown, _ := imageref.Parse(pod.Spec.Containers[0].Image); shown.Tag != want.Tag {
+			return fmt.Errorf("the kubelet still reports %s", pod.Spec.Containers[0].Image)
 		}
 		return nil
 	}))

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -147,4 +148,24 @@ func (r *Service) Close(_ context.Context, h *cluster.Host) (engine.Work, error)
 	return engine.Later("restart "+Unit+": pulls need a node's certificate or the credentials", func(ctx context.Context) (engine.Work, error) {
 		return r.observeService(ctx, h, config, false)
 	}).Rolling(), err
+}
+
+// Readdress observes what a replica has of addresses: its certificate, and its list of the others.
+func (r *Service) Readdress(ctx context.Context, h *cluster.Host) (engine.Work, error) {
+	peers, err := r.Peers(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	files, err := r.secretFiles(ctx, h, Unit)
+	if err != nil {
+		return nil, err
+	}
+	files = slices.DeleteFunc(files, func(f converge.File) bool { return len(f.Restart) == 0 })
+	work, err := converge.Observe(ctx, h.Conn, converge.Set{Part: state.PartRegistry, Files: files, Units: []converge.Unit{{Name: Unit}}})
+	if len(work) > 0 {
+		work.Add("wait for "+Unit, func(ctx context.Context) error {
+			return converge.ExplainUnit(ctx, h.Conn, Unit, engine.Until(ctx, time.Minute, 500*time.Millisecond, func() error { return Probe(ctx, r.Cluster, h) }))
+		})
+	}
+	return append(peers, work...), err
 }

@@ -30,6 +30,16 @@ func Configure(c *cluster.Cluster) cluster.Observer {
 	return cluster.Sequence(hostname, EtcHosts(c), o.swap, o.kernel, cluster.Converge(o.clock))
 }
 
+// TimeSources returns the observer of the clock's settings alone, which have other hosts' addresses. Without a bundle, chrony must be there already.
+func TimeSources(c *cluster.Cluster) cluster.Observer {
+	return cluster.Converge(func(ctx context.Context, h *cluster.Host) (converge.Set, error) {
+		if lacksChrony := NeedsChrony(c, h) && h.Facts.Binaries["chronyd"] == ""; lacksChrony || c.Spec.System.SkipConfigureOS {
+			return converge.Set{}, nil
+		}
+		return configurer{c}.clock(ctx, h)
+	})
+}
+
 type configurer struct{ *cluster.Cluster }
 
 func hostname(_ context.Context, h *cluster.Host) (engine.Work, error) {

@@ -2,8 +2,10 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +22,8 @@ const DockerConfigDir = "/var/lib/kubelet"
 type Client struct {
 	Run     systemd.Runner
 	Runtime *cri.Runtime
+	// Socket is where containerd listens, if not at its usual place.
+	Socket string
 }
 
 func (c Client) ids(ctx context.Context, args ...string) ([]string, error) {
@@ -177,4 +181,47 @@ func (c Client) Pull(ctx context.Context, image string) error {
 	}
 	_, err := c.Run(ctx, remote.Command{Args: args, Timeout: 20 * time.Minute})
 	return err
+}
+
+// RestartSystem stops every container of kube-system but these, which the kubelet then starts again.
+func (c Client) RestartSystem(ctx context.Context, except ...string) error {
+	args := []string{cri.Crictl, "ps", "--quiet", "--label", "io.kubernetes.pod.namespace=kube-system"}
+	if c.Runtime == cri.Docker {
+		args = []string{"docker", "ps", "--quiet", "--filter", "label=io.kubernetes.pod.namespace=kube-system", "--filter", "label=io.kubernetes.docker.type=container"}
+	}
+	ids, err := c.ids(ctx, args...)
+	for _, name := range except {
+		kept, listErr := c.named(ctx, name, false)
+		err = cmp.Or(err, listErr)
+		ids = slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(kept, id) })
+	}
+	if err == nil && len(ids) > 0 {
+		_, err = c.Run(ctx, remote.Command{Args: append([]string{c.binary(), "stop", "-t", "10"}, ids...)})
+	}
+	return err
+}
+
+// RunOnce runs a binary of an image that the host has, with no network, and with one directory of the host at the same path.
+func (c Client) RunOnce(ctx context.Context, image, dir string, command remote.Command) (remote.Output, error) {
+	const name = "kkbundle-once"
+	var removals [][]string
+	var run []string
+	if c.Runtime == cri.Docker {
+		removals = [][]string{{"docker", "rm", "--force", name}}
+		run = []string{"docker", "run", "--rm", "--name", name, "--network=none", "--security-opt", "label=disable", "--volume", dir + ":" + dir, "--entrypoint="}
+	} else {
+		ctr := []string{"ctr", "--address", strings.TrimPrefix(cmp.Or(c.Socket, c.Runtime.Socket), "unix://"), "--namespace", "k8s.io"}
+		removals = [][]string{slices.Concat(ctr, []string{"tasks", "delete", "--force", name}), slices.Concat(ctr, []string{"containers", "delete", name})}
+		run = slices.Concat(ctr, []string{"run", "--rm", "--mount", "type=bind,src=" + dir + ",dst=" + dir + ",options=rbind:rw"})
+	}
+	for _, args := range removals {
+		_, _ = c.Run(ctx, remote.Command{Args: args, Timeout: time.Minute}) // Only a run that was killed leaves one.
+	}
+	for _, variable := range command.Env {
+		run = append(run, "--env", variable)
+	}
+	if run = append(run, image); c.Runtime != cri.Docker {
+		run = append(run, name)
+	}
+	return c.Run(ctx, remote.Command{Args: append(run, command.Args...), Timeout: command.Timeout})
 }

@@ -50,6 +50,7 @@ type Facts struct {
 	// SudoUser is the user who became root through sudo, if any.
 	SudoUser *SudoUser
 	State    *state.State
+	Identity Identity
 }
 
 // OS returns the host's system with its architecture.
@@ -122,7 +123,9 @@ func gather(ctx context.Context, _ struct{}, _ io.Reader) (*Facts, error) {
 	f.Hostname, errs[0] = os.Hostname()
 	f.System, errs[1] = repo.System{}.Inspect(ctx)
 	f.Network, errs[2] = gatherNetwork()
-	f.State, errs[3] = state.OnHost.Load()
+	if f.State, errs[3] = state.OnHost.Load(); errs[3] == nil {
+		f.Identity = gatherIdentity(f.State)
+	}
 	if f.Systemd {
 		f.Units, errs[4] = systemd.Show(ctx, remote.Exec, watchedUnits...)
 		f.NoProxy = proxies(ctx, "containerd.service", "docker.service", "kubelet.service")

@@ -32,6 +32,14 @@ type State struct {
 	Done map[string]string `json:"done,omitempty"`
 }
 
+// Keys of Done that several components read.
+const (
+	// EtcdVoted records that a member of the service has had a vote, and so must never again start as a new one.
+	EtcdVoted = "etcd/voting"
+	// EtcdStale is set while a member has data from before a restore that it missed.
+	EtcdStale = "etcd/stale"
+)
+
 // Cluster is what all hosts of a cluster record alike. The first install decides it.
 type Cluster struct {
 	ID   string `json:"id"`
@@ -63,8 +71,14 @@ type Cluster struct {
 	ServesTime bool `json:"servesTime,omitempty"`
 	// Removed names the hosts that were taken out, or are being, and have not been added again.
 	Removed []string `json:"removed,omitempty"`
-	// Revision counts the changes to Removed, so that a host which missed one is not believed.
+	// Revision counts the changes that a host can miss while it is down, so that such a host is not believed.
 	Revision int `json:"revision,omitempty"`
+	// EtcdGeneration is the revision at which etcd's data was last put back in place. A member that records another has data that no longer counts.
+	EtcdGeneration int64 `json:"etcdGeneration,omitempty"`
+	// Each of these is set from before its operation's first change until that has succeeded.
+	Rebuilding  *Rebuild  `json:"rebuilding,omitempty"`
+	RollingBack *Rollback `json:"rollingBack,omitempty"`
+	Moving      *Move     `json:"moving,omitempty"`
 	// KubeKey is set if KubeKey installed the cluster.
 	KubeKey *KubeKey `json:"kubeKey,omitempty"`
 }

@@ -158,7 +158,7 @@ func stateOf(c *cluster.Cluster, host *cluster.Host, l layout) *state.State {
 		h.inherit(ofEtcdMember)
 		h.claim(state.PartEtcd, converge.Dir{Path: c.Spec.Etcd.DataDir, Only: []string{"member"}},
 			converge.Dir{Path: c.Spec.Etcd.BackupDir, Only: []string{"etcd-*"}, Precious: true})
-		h.Done[etcd.VotingKey] = l.Etcd.Name
+		h.Done[state.EtcdVoted] = l.Etcd.Name
 	}
 	if l.Node == nil {
 		return h.State

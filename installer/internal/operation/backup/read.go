@@ -32,7 +32,10 @@ type Backup struct {
 	SnapshotSize   int64
 	SnapshotSHA256 string
 
-	file       *os.File
+	// Location is the file that it was read from, or HOST:PATH.
+	Location string
+
+	file       source
 	size       int64
 	identities []age.Identity
 }
@@ -43,7 +46,24 @@ func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 	if err != nil {
 		return nil, fault.Invalid.Wrap(err)
 	}
-	b := &Backup{file: file, Contents: Contents{Files: map[string][]byte{}}}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fault.Invalid.Errorf("%s: it is not a regular file, which is needed since it is read twice", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return openSource(ctx, path, file, info.Size(), keys)
+}
+
+// A source is a file, on this machine or on a host.
+type source interface {
+	io.ReaderAt
+	io.Closer
+}
+
+func openSource(ctx context.Context, path string, file source, size int64, keys Keys) (*Backup, error) {
+	b := &Backup{Location: path, file: file, size: size, Contents: Contents{Files: map[string][]byte{}}}
 	if err := b.load(ctx, keys); err != nil {
 		_ = file.Close()
 		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || ctx.Err() != nil || fault.KindOf(err) != fault.Failed {
@@ -57,15 +77,7 @@ func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 // Close closes the file.
 func (b *Backup) Close() error { return b.file.Close() }
 
-func (b *Backup) load(ctx context.Context, keys Keys) error {
-	info, err := b.file.Stat()
-	if err != nil {
-		return err
-	}
-	b.size = info.Size()
-	if !info.Mode().IsRegular() {
-		return fault.Invalid.Errorf("it is not a regular file, which is needed since it is read twice")
-	}
+func (b *Backup) load(ctx context.Context, keys Keys) (err error) {
 	if b.identities, err = keys.identitiesFor(io.NewSectionReader(b.file, 0, b.size)); err != nil {
 		return err
 	}
@@ -101,7 +113,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 
 // unpacked returns the tar from its start.
 func (b *Backup) unpacked(ctx context.Context) (_ io.Reader, err error) {
-	var stream io.Reader = bufio.NewReaderSize(cancellable{ctx, io.NewSectionReader(b.file, 0, b.size)}, 64<<10)
+	var stream io.Reader = bufio.NewReaderSize(cancellable{ctx, io.NewSectionReader(b.file, 0, b.size)}, 1<<20)
 	if b.identities != nil {
 		stream, err = age.Decrypt(stream, b.identities...)
 		if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
@@ -265,5 +277,5 @@ func (b *Backup) openSnapshot(ctx context.Context) (io.Reader, error) {
 			return io.LimitReader(archive, b.SnapshotSize), nil
 		}
 	}
-	return nil, fault.Damaged.Errorf("%s has changed since it was checked", b.file.Name())
+	return nil, fault.Damaged.Errorf("%s has changed since it was checked", b.Location)
 }

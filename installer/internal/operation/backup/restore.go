@@ -3,15 +3,11 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
-	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
@@ -100,7 +96,7 @@ func (r *Restore) OldNodes(context.Context, *cluster.Host) (engine.Work, error) 
 				err = r.demote(ctx, node)
 			}
 		}
-		return engine.Explain(err, nil, "if an admission webhook of the old cluster refused this, remove its configuration for now; then run the same command again")
+		return err
 	}), nil
 }
 
@@ -134,23 +130,4 @@ func (r *Restore) deletePods(ctx context.Context, node string, which func(kube.P
 		}
 	}
 	return err
-}
-
-// Reported observes that a node's status is its new kubelet's, and no longer the backup's: routes are made from its address.
-func (r *Restore) Reported(_ context.Context, h *cluster.Host) (engine.Work, error) {
-	return engine.Do("wait for the kubelet to report", func(ctx context.Context) error {
-		return converge.ExplainUnit(ctx, h.Conn, kubernetes.KubeletUnit, engine.Until(ctx, 4*time.Minute, 500*time.Millisecond, func() error {
-			var node kube.Node
-			if err := r.API().Get(ctx, kube.NodePath(h.Name), &node); err != nil {
-				return err
-			}
-			if address, has := node.InternalIP(h.IP().Is6()); has && address != h.IP() {
-				return fmt.Errorf("the node still has its old address %s", address)
-			}
-			if ready, _ := node.Status.Conditions.Ready(); ready.Status == "Unknown" {
-				return errors.New("the kubelet has not reported")
-			}
-			return nil
-		}))
-	}), nil
 }

@@ -22,7 +22,7 @@ func TestRealEtcdStartsOnRestoredData(t *testing.T) {
 	defer b.Close()
 	client, _ := apitest.FreeAddress(t)
 	peer, _ := apitest.FreeAddress(t)
-	job := restoreJob{Dir: t.TempDir(), Tool: catalogtest.Binaries(t, "etcdutl")[0], Name: "one", PeerURL: "http://" + peer, Token: "test"}
+	job := restoreJob{Dir: t.TempDir(), Tools: catalogtest.Binaries(t, "etcdutl"), Name: "one", Members: "one=http://" + peer, PeerURL: "http://" + peer, Token: "test"}
 	// What a run that was killed leaves.
 	if err := os.MkdirAll(filepath.Join(job.Dir, "member/snap/db"), 0o700); err != nil {
 		t.Fatal(err)

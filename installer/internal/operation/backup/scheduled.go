@@ -55,7 +55,7 @@ func Hosts(c *cluster.Cluster) []*cluster.Host {
 
 // AllHosts returns those that can take a backup.
 func AllHosts(c *cluster.Cluster) []*cluster.Host {
-	return append(c.ControlPlanes(), cluster.Without(c.EtcdHosts(), c.ControlPlanes()...)...)
+	return cluster.Union(c.ControlPlanes(), c.EtcdHosts())
 }
 
 func backupDirOf(c *cluster.Cluster) converge.Dir {
@@ -85,18 +85,28 @@ func timerSchedule(minutes int) string {
 	return fmt.Sprintf("OnActiveSec=%dmin\nOnUnitActiveSec=%dmin", min(minutes, 24*60), minutes)
 }
 
-// Newest returns when a host took its last scheduled backup of this cluster, or the zero time. It is stale once two in a row are missing.
+// Newest returns when a host took its last scheduled backup of this cluster, since any upgrade or restore, or the zero time. It is stale once two in a row are missing.
 func Newest(ctx context.Context, c *cluster.Cluster, h *cluster.Host) (taken time.Time, stale bool, _ error) {
-	taken, err := newestProc.Call(ctx, h.Conn, ofCluster{c.Spec.Etcd.BackupDir, c.State.ID})
+	taken, err := newestProc.Call(ctx, h.Conn, ofCluster{c.Spec.Etcd.BackupDir, c.State.ID, c.State.Decisions.KubernetesVersion, c.State.EtcdGeneration})
 	period := time.Duration(c.Spec.Etcd.BackupPeriod) * time.Minute
 	return taken, h.Now().Sub(taken) > 2*period+10*time.Minute, err
 }
 
-type ofCluster struct{ Dir, Cluster string }
+type ofCluster struct {
+	Dir, Cluster string
+	// Kubernetes and Generation are those of the cluster as it now is.
+	Kubernetes string
+	Generation int64
+}
+
+// isCurrent reports whether a backup is of the cluster since its last upgrade or restore. An early one does not name its release.
+func (of ofCluster) isCurrent(o origin) bool {
+	return o.Cluster == of.Cluster && cmp.Or(o.Kubernetes, of.Kubernetes) == of.Kubernetes && o.Generation == of.Generation && !o.MidUpgrade
+}
 
 var newestProc = remote.NewProc("backup.newest", func(_ context.Context, of ofCluster, _ io.Reader) (newest time.Time, _ error) {
 	for _, o := range origins(of.Dir) {
-		if o.Cluster == of.Cluster && o.Created.After(newest) {
+		if of.isCurrent(o) && o.Created.After(newest) {
 			newest = o.Created
 		}
 	}
@@ -105,11 +115,11 @@ var newestProc = remote.NewProc("backup.newest", func(_ context.Context, of ofCl
 
 // DropKeys removes a host's backups of this cluster, and keeps their snapshots.
 func DropKeys(ctx context.Context, c *cluster.Cluster, h *cluster.Host) error {
-	return dropKeysProc.Do(ctx, h.Conn, ofCluster{c.Spec.Etcd.BackupDir, c.State.ID})
+	return dropKeysProc.Do(ctx, h.Conn, ofCluster{Dir: c.Spec.Etcd.BackupDir, Cluster: c.State.ID})
 }
 
 var dropKeysProc = remote.NewProc("backup.drop-keys", func(_ context.Context, of ofCluster, _ io.Reader) (none struct{}, err error) {
-	archives, _ := filepath.Glob(filepath.Join(of.Dir, "etcd-*-before-upgrade-*.tar.gz"))
+	archives := of.saved()
 	for dir, o := range origins(of.Dir) {
 		if o.Cluster == of.Cluster {
 			archives = append(archives, filepath.Join(dir, archiveFile))
@@ -124,7 +134,8 @@ var dropKeysProc = remote.NewProc("backup.drop-keys", func(_ context.Context, of
 // Current returns the observer that has a host take a backup now, unless it has a recent one. That also proves its timer's service.
 func Current(c *cluster.Cluster) cluster.Observer {
 	return func(ctx context.Context, h *cluster.Host) (engine.Work, error) {
-		if _, stale, err := Newest(ctx, c, h); err != nil || !stale {
+		hasTimer := c.Bundle != nil || h.Facts.State.Owns(cluster.ConfigDir+"/"+Task+".json") // A run with a bundle has installed it.
+		if _, stale, err := Newest(ctx, c, h); err != nil || !stale || !hasTimer {
 			return nil, err
 		}
 		return engine.Do("take a backup into "+c.Spec.Etcd.BackupDir, func(ctx context.Context) error {

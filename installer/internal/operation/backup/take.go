@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/host/converge"
@@ -37,17 +36,13 @@ type origin struct {
 	Etcd     uint64    `json:"etcd,string"`
 	Revision int64     `json:"revision"`
 	Created  time.Time `json:"created"`
+	// Kubernetes and Generation say which restores it suits. MidUpgrade means that its data may be of another release.
+	Kubernetes string `json:"kubernetes,omitempty"`
+	Generation int64  `json:"generation,omitempty"`
+	MidUpgrade bool   `json:"midUpgrade,omitempty"`
 }
 
 var takeProc = remote.NewProc("backup.take", func(ctx context.Context, t backupJob, _ io.Reader) (origin, error) { return t.take(ctx) })
-
-// TakeOn has a host write etcd's snapshot to stem.db and, if it is a control plane, a whole backup to stem.tar.gz.
-func TakeOn(ctx context.Context, c *cluster.Cluster, h *cluster.Host, stem string) error {
-	if err := converge.Apply(ctx, h.Conn, converge.Set{Part: state.PartEtcd, Dirs: []converge.Dir{backupDirOf(c)}}); err != nil {
-		return err
-	}
-	return takeProc.Do(ctx, h.Conn, backupJob{etcd.MemberOn(c, h), stem + ".db", stem + ".tar.gz"})
-}
 
 func (t backupJob) take(ctx context.Context) (origin, error) {
 	recorded, err := state.OnHost.Load()
@@ -76,7 +71,11 @@ func (t backupJob) take(ctx context.Context) (origin, error) {
 	if err == nil && flags != nil {
 		err = t.saveArchive(header, flags, size)
 	}
-	return origin{recorded.Cluster.ID, source.ClusterID, source.Revision, time.Now().UTC()}, err
+	return origin{
+		Cluster: recorded.Cluster.ID, Etcd: source.ClusterID, Revision: source.Revision, Created: time.Now().UTC(),
+		Kubernetes: header.Decisions.KubernetesVersion, Generation: recorded.Cluster.EtcdGeneration,
+		MidUpgrade: recorded.Cluster.Unfinished != nil || recorded.Cluster.RollingBack != nil,
+	}, err
 }
 
 func (t backupJob) saveSnapshot(ctx context.Context, source *etcd.Source) (int64, error) {

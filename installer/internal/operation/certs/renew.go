@@ -142,6 +142,16 @@ func (r *Renewal) Files(ctx context.Context, h *cluster.Host) (work engine.Work,
 	return work, err
 }
 
+// Expired is Files for a host that has an expired certificate, and otherwise nothing.
+func (r *Renewal) Expired(ctx context.Context, h *cluster.Host) (engine.Work, error) {
+	found, err := Find(ctx, h)
+	hasExpired := func(f Found) bool { return f.Certificate() != nil && f.Certificate().NotAfter.Before(h.Now()) }
+	if err != nil || !slices.ContainsFunc(found, hasExpired) {
+		return nil, err
+	}
+	return r.Files(ctx, h)
+}
+
 func (r *Renewal) replace(ctx context.Context, h *cluster.Host, list []dueCertificate) error {
 	var req replaceRequest
 	for _, d := range list {

@@ -57,12 +57,10 @@ func (r *Renewal) Revive(ctx context.Context, h *cluster.Host) (work engine.Work
 // Member observes one member of etcd. It needs no restart, since it reads its certificates for each connection.
 func (r *Renewal) Member(_ context.Context, h *cluster.Host) (engine.Work, error) {
 	admin := etcd.AdminOf(r.Cluster)
-	expected := admin.Expected()
-	member := expected[slices.IndexFunc(expected, func(m etcd.Expected) bool { return m.Host == h.Name })]
 	pod := kubernetes.StaticPod{Cluster: r.Cluster, Host: h, Name: "etcd"}
 	await := func(ctx context.Context) (report etcd.Report, err error) {
 		err = engine.Until(ctx, memberLimit, time.Second, func() (err error) {
-			report, err = admin.Probe(ctx, member)
+			report, err = admin.ProbeOn(ctx, h)
 			return err
 		})
 		if r.stacked() && err != nil {

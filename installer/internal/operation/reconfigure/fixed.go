@@ -34,6 +34,9 @@ func (f fixed) key() string { return strings.TrimSuffix(f.field+" "+f.item, " ")
 // LoadBalancerField is the key under which the load balancer is recorded.
 const LoadBalancerField = "controlPlaneEndpoint.internalLoadbalancer"
 
+// VIPField is the key under which kube-vip's address is recorded.
+const VIPField = "controlPlaneEndpoint.address"
+
 func fixedSettings(c *cluster.Cluster) (all []fixed) {
 	add := func(why, field string, value any) { all = append(all, fixed{field, "", fmt.Sprint(value), why}) }
 	flags := func(why, field string, args []string, names ...string) {
@@ -83,7 +86,7 @@ func fixedSettings(c *cluster.Cluster) (all []fixed) {
 	const cutOff = "nodes would lose the API while it changes"
 	add(cutOff, LoadBalancerField, e.InternalLoadbalancer)
 	if c.LoadBalancer() == cluster.KubeVIP {
-		add(cutOff, "controlPlaneEndpoint.address", e.Address)
+		add(cutOff, VIPField, e.Address)
 		add(cutOff, "controlPlaneEndpoint.kubevip.mode", e.KubeVip.Mode)
 	}
 
@@ -135,19 +138,23 @@ func Fix(c *cluster.Cluster, recorded map[string]string) (values map[string]stri
 		if c.File.Path() != "" {
 			message = manifest.Problem{File: c.File.Path(), Line: c.File.Line("spec." + f.field), Message: message}.String()
 		}
-		refusals = append(refusals, Refusal{Message: message, Fix: "put the old value back, or delete the cluster first"})
+		fix := "put the old value back, or delete the cluster first"
+		if f.field == VIPField {
+			fix = "put the old value back, or run 'kkbundle move'"
+		}
+		refusals = append(refusals, Refusal{Message: message, Fix: fix})
 	}
 	return values, refusals
 }
 
-// CheckHost refuses a new name, address or role for a host that is in the cluster, given the cluster's nodes if it answers.
-func CheckHost(ctx context.Context, h *cluster.Host, nodes []kube.Node) (refusals []Refusal, _ error) {
-	refuse := func(name, format string, args ...any) {
-		refusals = append(refusals, Refusal{h.Name, fmt.Sprintf(format, args...),
-			"put that back in the file; to change it, run 'kkbundle delete node " + name + "' first and then add the host again"})
+// CheckHost refuses a new role for a host that is in the cluster.
+func CheckHost(ctx context.Context, h *cluster.Host) (refusals []Refusal, _ error) {
+	refuse := func(message string) {
+		refusals = append(refusals, Refusal{h.Name, message,
+			"put that back in the file; to change it, run 'kkbundle delete node " + h.Name + "' first and then add the host again"})
 	}
 	if h.Facts.State.Owns(etcd.EnvFile) && !h.Spec.HasRole(manifest.RoleEtcd) {
-		refuse(h.Name, "it is a member of etcd, and the file has taken that role away")
+		refuse("it is a member of etcd, and the file has taken that role away")
 	}
 	if !h.Joined() {
 		return refusals, nil
@@ -158,19 +165,11 @@ func CheckHost(ctx context.Context, h *cluster.Host, nodes []kube.Node) (refusal
 	case err != nil:
 		return nil, err
 	case !h.Spec.IsNode():
-		refuse(h.Name, "it is a node, and the file has taken that role away")
+		refuse("it is a node, and the file has taken that role away")
 	case !h.IsControlPlane() && !slices.Contains(lacking, signs[1]):
-		refuse(h.Name, "it is a control plane, and the file has taken that role away")
+		refuse("it is a control plane, and the file has taken that role away")
 	case h.IsControlPlane() && len(lacking) == len(signs) && !h.Facts.State.Owns(kubeadm.ConfigPath):
-		refuse(h.Name, "it has joined as a worker, and kubeadm cannot make a node a control plane")
-	}
-	for _, node := range nodes {
-		switch ip, has := node.InternalIP(h.IP().Is6()); {
-		case node.Metadata.Name == h.Name && has && ip != h.IP():
-			refuse(h.Name, "its internalAddress is %s, but it joined with %s, which certificates and routes have", h.IP(), ip)
-		case node.Metadata.Name != h.Name && ip == h.IP() && !slices.ContainsFunc(nodes, func(n kube.Node) bool { return n.Metadata.Name == h.Name }):
-			refuse(node.Metadata.Name, "it is the node %s, and a node cannot be renamed", node.Metadata.Name)
-		}
+		refuse("it has joined as a worker, and kubeadm cannot make a node a control plane")
 	}
 	return refusals, nil
 }

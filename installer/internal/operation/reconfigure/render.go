@@ -14,7 +14,9 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/kubernetes"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
+	"kkbundle.dev/kkbundle/installer/internal/host/converge"
 	"kkbundle.dev/kkbundle/installer/internal/render/amend"
+	"kkbundle.dev/kkbundle/installer/internal/render/kubeadm"
 	"kkbundle.dev/kkbundle/internal/catalog/kubeyaml"
 	"kkbundle.dev/kkbundle/internal/remote"
 )
@@ -94,4 +96,20 @@ func (s *Settings) renderKubelet(ctx context.Context) (_ amend.Values, err error
 		s.kubelet, err = s.render(ctx, s.InitNode, kubernetes.KubeletConfig, amend.Fields, "kubelet-start")
 	}
 	return s.kubelet, err
+}
+
+// KubeletFiles returns a node's kubelet's configuration and flags as this release's kubeadm writes them, or none while the host lacks that.
+func (s *Settings) KubeletFiles(ctx context.Context, h *cluster.Host) (all []converge.File, _ error) {
+	config, err := s.Config(h)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range []string{kubernetes.KubeletConfig, kubeadm.FlagsPath} {
+		result, err := draftProc.Call(ctx, h.Conn, draft{kubernetes.KubeadmPath, fmt.Sprintf("v1.%d", s.Traits.Version.Minor), []string{"kubelet-start"}, config, path})
+		if err != nil || result.Text == "" {
+			return nil, err
+		}
+		all = append(all, converge.File{Path: path, Content: []byte(result.Text), Restart: []string{kubernetes.KubeletUnit}})
+	}
+	return all, nil
 }

@@ -32,7 +32,10 @@ func Unlisted(ctx context.Context, c *cluster.Cluster, leaving ...string) (found
 		members, _ := admin.Members(ctx)
 		unlisted, _ := members.Beside(admin.Expected())
 		for _, name := range unlisted {
-			strays[name] = append(strays[name], "a member of etcd")
+			h := c.Host(name)
+			if isAtOldAddress := h != nil && (h.HasMoved() || c.State.Moving != nil && c.State.Moving.Hosts[name] != nil); !isAtOldAddress {
+				strays[name] = append(strays[name], "a member of etcd")
+			}
 		}
 	}
 	for _, name := range leaving {

@@ -45,12 +45,29 @@ func observeHosts(ctx context.Context, c *cluster.Cluster, unreached map[string]
 				row.worsen(Error, err.Error())
 			}
 			row.judge(units, needed)
+			row.judgeState(c, h)
 			if !c.State.Settled && spec.IsNode() {
 				row.worsen(Error, "Kubernetes is not installed on it")
 			}
 		}
 		return row
 	})
+}
+
+// judgeState names the command that a host is waiting for.
+func (h *Host) judgeState(c *cluster.Cluster, host *cluster.Host) {
+	switch command := c.State.Underway(); {
+	case command != "":
+		h.worsen(Error, "'kkbundle "+command+"' is unfinished: run that again")
+	case host.IsAnother():
+		h.worsen(Error, "the host at this address is "+host.Facts.Identity.Name+": correct the Cluster file")
+	case host.HasMoved():
+		h.worsen(Error, host.Moved()+": run 'kkbundle move'")
+	case host.LostAddress().IsValid():
+		h.worsen(Error, "it no longer has the address "+host.LostAddress().String()+": if it has moved, put the new one into the Cluster file, and run 'kkbundle move'")
+	case c.IsStale(host):
+		h.worsen(Error, "its member of etcd missed a restore: 'kkbundle install' replaces it")
+	}
 }
 
 func (h *Host) judge(units map[string]systemd.Status, needed []string) {

@@ -32,7 +32,7 @@ func (v *Version) node(ctx context.Context, h *cluster.Host) (work engine.Work, 
 	if err != nil {
 		return nil, err
 	}
-	behind := v.isBehind(node) != nil
+	behind := v.isOther(node) != nil
 	restarts := behind || len(runtime) > 0
 	drains := v.Drainer != nil && restarts
 	if drains {
@@ -55,8 +55,10 @@ func (v *Version) node(ctx context.Context, h *cluster.Host) (work engine.Work, 
 	return work, nil
 }
 
-func (v *Version) isBehind(node kube.Node) error {
-	if is := node.Status.NodeInfo.KubeletVersion; kubeversion.CompareComponents(is, v.State.Decisions.KubernetesVersion) < 0 {
+// isOther returns an error if a node's kubelet has not come as far as this version.
+func (v *Version) isOther(node kube.Node) error {
+	is := node.Status.NodeInfo.KubeletVersion
+	if order := kubeversion.CompareComponents(is, v.State.Decisions.KubernetesVersion); order < 0 || (order > 0 && v.back) {
 		return fmt.Errorf("the node still reports the kubelet %s", is)
 	}
 	return nil
@@ -72,7 +74,7 @@ func (v *Version) await(ctx context.Context, h *cluster.Host) error {
 		if err := v.API().Get(ctx, kube.NodePath(h.Name), &node); err != nil {
 			return err
 		}
-		return v.isBehind(node)
+		return v.isOther(node)
 	})
 	if err != nil {
 		return converge.ExplainUnit(ctx, h.Conn, kubernetes.KubeletUnit, err)

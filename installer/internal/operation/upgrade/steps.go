@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"time"
 
@@ -38,6 +37,8 @@ type Version struct {
 	Pace
 	From, To catalog.Decisions
 
+	// back is set in a rollback.
+	back   bool
 	etcd   *etcd.Component
 	kube   *kubernetes.Component
 	addons *addons.Deployer
@@ -73,7 +74,7 @@ func (v *Version) AddSteps(l *cluster.Steps) {
 	initNode := []*cluster.Host{v.InitNode}
 	planes := slices.Concat(initNode, cluster.Without(v.ControlPlanes(), v.InitNode))
 
-	l.Add(prefix+"fetch", v.Nodes(), cluster.Sequence(cluster.Converge(v.kube.KubeadmBinary), runtime.Client(v.Cluster), v.pull()))
+	l.Add(prefix+"fetch", v.Nodes(), v.fetch())
 	if etcd.DropsV2(v.From.EtcdVersion, v.To.EtcdVersion) {
 		l.Add(prefix+"etcd-v2", v.EtcdHosts(), v.withOthersHealthy(v.etcd.RetireV2)).OneAtATime()
 	}
@@ -104,6 +105,10 @@ func (v *Version) withOthersHealthy(member cluster.Observer) cluster.Observer {
 	}
 }
 
+func (v *Version) fetch() cluster.Observer {
+	return cluster.Sequence(cluster.Converge(v.kube.KubeadmBinary), runtime.Client(v.Cluster), v.pull())
+}
+
 // pull has the nodes fetch their new images while the old ones still run.
 func (v *Version) pull() cluster.Observer {
 	if v.From.KubernetesVersion == v.To.KubernetesVersion && maps.Equal(v.From.Images, v.To.Images) {
@@ -114,6 +119,15 @@ func (v *Version) pull() cluster.Observer {
 
 // systemPods sees CoreDNS and kube-proxy through the rollouts that kubeadm has begun.
 func (v *Version) systemPods(context.Context, *cluster.Host) (engine.Work, error) {
+	return engine.Do("wait for the new kube-proxy and CoreDNS", func(ctx context.Context) error {
+		if err := v.kube.RestoreAddons(ctx); err != nil {
+			return err
+		}
+		return v.awaitSystemPods(ctx)
+	}), nil
+}
+
+func (v *Version) awaitSystemPods(ctx context.Context) error {
 	var objects []workloads.Object
 	if !v.Spec.Kubernetes.DisableKubeProxy {
 		objects = append(objects, workloads.Object{Kind: "DaemonSet", Namespace: "kube-system", Name: "kube-proxy"})
@@ -121,37 +135,22 @@ func (v *Version) systemPods(context.Context, *cluster.Host) (engine.Work, error
 	if v.State.Decisions.Network != catalog.NetworkNone {
 		objects = append(objects, workloads.Object{Kind: "Deployment", Namespace: "kube-system", Name: "coredns"})
 	}
-	return engine.Do("wait for the new kube-proxy and CoreDNS", func(ctx context.Context) error {
-		if err := v.kube.RestoreAddons(ctx); err != nil {
-			return err
-		}
-		for _, o := range objects {
-			err := engine.Until(ctx, 5*time.Minute, time.Second, func() error {
-				var live json.RawMessage
-				if err := v.API().Get(ctx, o.Path(), &live); err != nil {
-					return engine.Lasting(err)
-				}
-				return engine.Stage(o.Ready(live)) // kube-proxy is replaced on one node after another.
-			})
-			if err != nil {
-				return engine.Explain(err, nil, fmt.Sprintf("see 'kubectl -n kube-system describe %s' and its pods, then run the same command again", o))
+	for _, o := range objects {
+		err := engine.Until(ctx, 5*time.Minute, time.Second, func() error {
+			var live json.RawMessage
+			if err := v.API().Get(ctx, o.Path(), &live); err != nil {
+				return engine.Lasting(err)
 			}
+			return engine.Stage(o.Ready(live)) // kube-proxy is replaced on one node after another.
+		})
+		if err != nil {
+			return engine.Explain(err, nil, fmt.Sprintf("see 'kubectl -n kube-system describe %s' and its pods, then run the same command again", o))
 		}
-		return nil
-	}), nil
+	}
+	return nil
 }
 
-// Snapshot returns the observer that saves a backup beside the scheduled ones, under a name that they never rotate away.
+// Snapshot returns the observer that saves the backup to which a rollback refers.
 func Snapshot(c *cluster.Cluster) cluster.Observer {
-	dir := c.Spec.Etcd.BackupDir
-	stem := fmt.Sprintf("%s/etcd-%s-before-upgrade-%s", dir, c.UpgradePath.From.KubernetesVersion, c.InitNode.Now().UTC().Format("20060102-150405"))
-	return func(_ context.Context, h *cluster.Host) (engine.Work, error) {
-		what := "save a snapshot of etcd as " + stem + ".db"
-		if h.IsControlPlane() {
-			what += ", and a backup as " + path.Base(stem) + ".tar.gz"
-		}
-		return engine.Do(what, func(ctx context.Context) error {
-			return engine.Explain(backup.TakeOn(ctx, c, h, stem), nil, "make etcd healthy, and room in "+dir+", then run the same command again")
-		}), nil
-	}
+	return backup.Save(c, backup.Stem(c, c.UpgradePath.From.KubernetesVersion, backup.BeforeUpgrade))
 }

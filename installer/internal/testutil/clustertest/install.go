@@ -29,7 +29,7 @@ func (c *Cluster) Install(except ...string) {
 			c.Members = append(c.Members, &Member{Name: "etcd-" + h.Name, Address: h.IP()})
 			m.Own(etcd.CAFile, string(ca.Cert))
 			m.Own(cluster.EtcdCertDir+"/ca-key.pem", string(ca.Key))
-			h.Facts.State.Done[etcd.VotingKey] = "true"
+			h.Facts.State.Done[state.EtcdVoted] = "true"
 		}
 		if h.IsControlPlane() {
 			m.Write(cluster.KubeDir+"/pki/ca.crt", string(ca.Cert))
