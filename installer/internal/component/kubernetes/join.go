@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -45,18 +46,21 @@ func (c *Component) Join(ctx context.Context, h *cluster.Host) (work engine.Work
 	return work, nil
 }
 
-// Reconnect observes a node that has just joined through the init node, and now has its own way to the API. Its kubelet and kube-proxy
-// would keep their first connection, even to an API server that has lost its etcd: a failed heartbeat closes only idle ones.
+// Reconnect observes a node that has just joined through the init node, and now has its own way to the API. Its kubelet
+// would keep its first connection, even to an API server that has lost its etcd: a failed heartbeat closes only idle ones.
 // https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubelet/app/server.go (buildKubeletClientConfig)
 func (c *Component) Reconnect(_ context.Context, h *cluster.Host) (engine.Work, error) {
 	if address, _ := c.EndpointAddress(h); !address.IsLoopback() || h == c.InitNode {
 		return nil, nil
 	}
 	return engine.Do("restart the kubelet, so that it does not depend on "+c.InitNode.Name, func(ctx context.Context) error {
-		if err := systemd.Revive(ctx, h.Conn.Run, KubeletUnit, false); err != nil {
-			return err
+		if !h.IsControlPlane() { // An older kubelet that starts before its haproxy takes over a minute to report that pod.
+			pod := StaticPod{c.Cluster, h, cluster.HAProxy}
+			if err := engine.Until(ctx, apiLimit, 250*time.Millisecond, func() error { return pod.Healthy(ctx) }); err != nil {
+				return c.Explain(ctx, h, fmt.Errorf("%s: %w", pod.Name, err))
+			}
 		}
-		return c.Containers(h).Restart(ctx, "kube-proxy")
+		return converge.RestartUnit(ctx, h.Conn, KubeletUnit)
 	}), nil
 }
 
