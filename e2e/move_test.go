@@ -54,7 +54,8 @@ func (s *scenario) inKeeper(t *testing.T, script string) (output string) {
 // wantNoTrace checks that no setting on a host, and nothing that the API says of the cluster's own parts, has an old address.
 func (s *scenario) wantNoTrace(t *testing.T, old ...string) {
 	t.Helper()
-	const settings = `cat /etc/hosts /etc/etcd.env /etc/kubernetes/{*.conf,kubeadm-config.yaml,manifests/*} /etc/kkbundle/* /etc/kubekey/*/*.{json,cfg} \
+	// A member that stays keeps the list that it first started with, which etcd reads only when it has no data.
+	const settings = `grep -sv ^ETCD_INITIAL_CLUSTER= /etc/etcd.env; cat /etc/hosts /etc/kubernetes/{*.conf,kubeadm-config.yaml,manifests/*} /etc/kkbundle/* /etc/kubekey/*/*.{json,cfg} \
 		/etc/systemd/system/{kubelet,etcd}.service.d/* /root/.kube/config 2>/dev/null; ip route; iptables-save -t filter; true`
 	for _, h := range s.Hosts {
 		lacks(t, "the settings of "+h.Name, h.Run("bash", "-c", settings).Must(t), old...)
