@@ -98,7 +98,12 @@ func (c *Component) InitRestored(ctx context.Context, h *cluster.Host) (engine.W
 			var exempting sync.WaitGroup
 			defer exempting.Wait()
 			defer stop()
-			exempting.Go(func() { _ = c.exempt(meanwhile, h) }) // The next step does it again, and reports.
+			exempting.Go(func() {
+				// No failure lasts here: kubeadm has yet to write the kubeconfig. The next step does this again, and reports.
+				for c.exempt(meanwhile, h) != nil && meanwhile.Err() == nil {
+					time.Sleep(250 * time.Millisecond)
+				}
+			})
 			return change.Apply(ctx)
 		}
 	}
