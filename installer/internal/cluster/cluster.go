@@ -119,7 +119,7 @@ func (c *Cluster) IsStale(h *Host) bool {
 	if own.Cluster == nil || isRebuilt || !c.isEtcdMember(h) {
 		return false
 	}
-	return own.Cluster.EtcdGeneration != c.State.EtcdGeneration || own.Done[state.EtcdStale] != ""
+	return own.Missed(c.State.EtcdGeneration)
 }
 
 // Up reports whether the init node's API server has been seen to work. Until then, a

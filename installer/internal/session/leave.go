@@ -54,8 +54,7 @@ func (s *Session) split(ctx context.Context, name string) *remove.Node {
 	})
 	out := []string{name}
 	for _, h := range c.Hosts {
-		isToJoin := h.Spec.IsNode() && !h.Joined()
-		if h.Facts.State.Cluster == nil || isToJoin || slices.Contains(c.State.Removed, h.Name) {
+		if s.isNewcomer(h) {
 			out = append(out, h.Name)
 		}
 	}

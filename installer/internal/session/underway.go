@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/operation/reconfigure"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
@@ -61,13 +62,18 @@ func (s *Session) keepSettings() {
 	s.refuseAll(refusals...)
 }
 
-// setAsideNewcomers takes the hosts out of the run that the file lists and the cluster does not have.
+// isNewcomer reports whether the file lists a host that the cluster does not have.
+func (s *Session) isNewcomer(h *cluster.Host) bool {
+	isToJoin := h.Spec.IsNode() && !h.Joined()
+	return h.Facts.State.Cluster == nil || isToJoin || slices.Contains(s.Cluster.State.Removed, h.Name)
+}
+
+// setAsideNewcomers takes such hosts out of the run.
 func (s *Session) setAsideNewcomers() {
 	c := s.Cluster
 	var out []string
 	for _, h := range c.Hosts {
-		isToJoin := h.Spec.IsNode() && !h.Joined()
-		if h.Facts.State.Cluster == nil || isToJoin || slices.Contains(c.State.Removed, h.Name) {
+		if s.isNewcomer(h) {
 			out = append(out, h.Name)
 			c.Notef("%s is not in the cluster, and is left alone: 'kkbundle install' adds it", h.Name)
 		}

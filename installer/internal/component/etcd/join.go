@@ -144,7 +144,7 @@ func IsStillStale(ctx context.Context, c *cluster.Cluster, h *cluster.Host) (boo
 	if err != nil {
 		return false, err
 	}
-	return now.Cluster.EtcdGeneration != c.State.EtcdGeneration || now.Done[state.EtcdStale] != "", nil
+	return now.Missed(c.State.EtcdGeneration), nil
 }
 
 // SetPeerURLs gives the members that have these names these URLs, one after another.

@@ -70,3 +70,8 @@ func (c Cluster) Reached() catalog.Decisions {
 	}
 	return c.Decisions
 }
+
+// Missed reports whether a member of etcd, which must record a cluster, has data of another generation than this.
+func (s *State) Missed(generation int64) bool {
+	return s.Cluster.EtcdGeneration != generation || s.Done[EtcdStale] != ""
+}
