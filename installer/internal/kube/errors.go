@@ -72,6 +72,9 @@ func (e *StatusError) Is(target error) bool {
 var transientSigns = []string{
 	"etcdserver: request timed out", "etcdserver: leader changed", "etcdserver: no leader", "etcdserver: too many requests",
 	"etcdserver: rpc not supported for learner",
+	// An API server finds out within 40 seconds that a member of etcd has gone, and fails what it had sent there:
+	// https://github.com/kubernetes/apiserver/blob/v0.33.13/pkg/storage/storagebackend/factory/etcd3.go#L63
+	"rpc error: code = Unavailable",
 	"connection refused", "was refused", "connection reset by peer", "i/o timeout", "TLS handshake timeout", "unexpected EOF",
 	"http2: client connection lost", "http2: server sent GOAWAY", "context deadline exceeded", "Client.Timeout exceeded",
 	// An API server that gives up on a request resets its stream.
