@@ -144,6 +144,7 @@ func (k killTarget) install(t *testing.T, s *scenario, due killSwitch) {
 	}
 	equal(t, "nodes", s.get(t, readiness, "nodes"), "node1=True node2=True")
 	s.wantDNS(t)
+	lacks(t, "node2's connections to the node that it joined through", s.Hosts[1].Sh("ss -tnp dst "+s.Hosts[0].Address+":6443").Must(t), "kubelet")
 	wantNoReset(t, read(t, installLog))
 	if k.finished != nil {
 		k.finished(t)

@@ -12,7 +12,6 @@ import (
 	"kkbundle.dev/kkbundle/installer/internal/component/runtime"
 	"kkbundle.dev/kkbundle/installer/internal/component/system"
 	"kkbundle.dev/kkbundle/installer/internal/engine"
-	"kkbundle.dev/kkbundle/installer/internal/host/state"
 	"kkbundle.dev/kkbundle/installer/internal/operation/backup"
 	"kkbundle.dev/kkbundle/installer/internal/operation/reconfigure"
 	"kkbundle.dev/kkbundle/installer/internal/preflight"
@@ -173,9 +172,9 @@ func (p *components) join(l *cluster.Steps, settings *engine.Step) joinedNodes {
 // finish checks that the cluster works, and adds what runs on it. It returns the step of the last scripts.
 func (p *components) finish(l *cluster.Steps, nodes joinedNodes) *engine.Step {
 	c := p.cluster
-	endpoint := justJoined(cluster.Sequence(system.EtcHosts(c), cluster.Converge(p.addons.LoadBalancerPod), p.settings.Node, p.k8s.Reconnect))
+	endpoint := justJoined(cluster.Sequence(system.EtcHosts(c), cluster.Converge(p.addons.LoadBalancerPod), p.settings.Node))
 	// This restarts the init node's kube-vip, the only one that can hold the address while the others join.
-	l.Add("endpoint", c.Nodes(), endpoint).After(only(c.LoadBalancer() == cluster.KubeVIP, nodes.joins...)...)
+	l.Add("endpoint", c.Nodes(), cluster.Sequence(endpoint, p.k8s.Reconnect)).After(only(c.LoadBalancer() == cluster.KubeVIP, nodes.joins...)...)
 	l.Add("labels", c.Nodes(), kubernetes.Labels(c))
 	l.Add("kubeconfig", c.ControlPlanes(), p.kubeconfigs())
 	l.Add("etcd-backup", backup.Hosts(c), backup.Timer(c))
@@ -220,7 +219,7 @@ func opensPeerCache(c *cluster.Cluster) bool {
 // justJoined limits an observer to hosts that have joined during this run. For all others, an earlier step has done the same.
 func justJoined(observe cluster.Observer) cluster.Observer {
 	return func(ctx context.Context, h *cluster.Host) (engine.Work, error) {
-		if !h.Joined() || h.Facts.State.Membership == state.Joined {
+		if !h.JustJoined() {
 			return nil, nil
 		}
 		return observe(ctx, h)

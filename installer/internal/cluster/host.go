@@ -56,6 +56,9 @@ func (h *Host) API() kube.Client { return kube.ControlPlane{Conn: h.Conn, Addres
 // Joined reports whether the host has been seen to be a whole node, in this run or an earlier one.
 func (h *Host) Joined() bool { return h.joined.Load() || h.Facts.State.Membership == state.Joined }
 
+// JustJoined reports whether the host has joined during this run.
+func (h *Host) JustJoined() bool { return h.Joined() && h.Facts.State.Membership != state.Joined }
+
 // RecordJoined records that the host is a whole node.
 func (h *Host) RecordJoined(ctx context.Context) error {
 	err := state.Record(ctx, h.Conn, state.Entry{Membership: state.Joined})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
@@ -46,21 +47,28 @@ func (c *Component) Join(ctx context.Context, h *cluster.Host) (work engine.Work
 	return work, nil
 }
 
-// Reconnect observes a node that has just joined through the init node, and now has its own way to the API. Its kubelet
+// borrowsKey is set in a host's state from when it joins through another node until its kubelet has let go of that one.
+const borrowsKey = "kubelet/borrows-endpoint"
+
+// Reconnect observes a node that has joined through the init node, and now has its own way to the API. Its kubelet
 // would keep its first connection, even to an API server that has lost its etcd: a failed heartbeat closes only idle ones.
 // https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubelet/app/server.go (buildKubeletClientConfig)
 func (c *Component) Reconnect(_ context.Context, h *cluster.Host) (engine.Work, error) {
-	if address, _ := c.EndpointAddress(h); !address.IsLoopback() || h == c.InitNode {
+	borrows := h.Facts.State.Done[borrowsKey] != "" || (h.JustJoined() && h != c.InitNode)
+	if address, _ := c.EndpointAddress(h); !address.IsLoopback() || !borrows {
 		return nil, nil
 	}
-	return engine.Do("restart the kubelet, so that it does not depend on "+c.InitNode.Name, func(ctx context.Context) error {
+	return engine.Do("restart the kubelet, so that it does not depend on the node that it joined through", func(ctx context.Context) error {
 		if !h.IsControlPlane() { // An older kubelet that starts before its haproxy takes over a minute to report that pod.
 			pod := StaticPod{c.Cluster, h, cluster.HAProxy}
 			if err := engine.Until(ctx, apiLimit, 250*time.Millisecond, func() error { return pod.Healthy(ctx) }); err != nil {
 				return c.Explain(ctx, h, fmt.Errorf("%s: %w", pod.Name, err))
 			}
 		}
-		return converge.RestartUnit(ctx, h.Conn, KubeletUnit)
+		if err := converge.RestartUnit(ctx, h.Conn, KubeletUnit); err != nil {
+			return err
+		}
+		return state.Record(ctx, h.Conn, state.Entry{Done: map[string]string{borrowsKey: ""}})
 	}), nil
 }
 
@@ -100,7 +108,11 @@ func (c *Component) runJoin(ctx context.Context, h *cluster.Host) error {
 	if err != nil {
 		return err
 	}
-	if err := state.Record(ctx, h.Conn, state.Entry{Membership: state.Joining}); err != nil {
+	joining := state.Entry{Membership: state.Joining}
+	if !h.Joined() {
+		joining.Done = map[string]string{borrowsKey: "yes", state.JoinedAt: strconv.Itoa(c.State.Revision)}
+	}
+	if err := state.Record(ctx, h.Conn, joining); err != nil {
 		return err
 	}
 	if h.IsControlPlane() {

@@ -45,7 +45,7 @@ func TestJoinAWorker(t *testing.T) {
 	const run = "w1: kubeadm join --skip-phases=preflight"
 	fresh := lines{"w1"}
 	plan := lines{"join the cluster as a worker", recordJoin}
-	first := lines{publish, "w1: record joining", run, "w1: record joined"}
+	first := lines{publish, "w1: record joining...", run, "w1: record joined"}
 	again := slices.Insert(slices.Clone(first), 2, "w1: systemctl stop kubelet.service", `cp1: PATCH /api/v1/nodes/w1/status {"status":{"conditions":[{"type":"Ready","status":"Unknown"...`)
 	clustertest.Test(t, func(c *clustertest.Cluster) cluster.Observer { return signing(c).Join }, on("w1", []clustertest.Case{
 		{Name: "a fresh host", Fresh: fresh, Given: joining("w1"), Plan: plan, Changes: first, Then: func(c *clustertest.Cluster) {
@@ -86,7 +86,7 @@ func TestJoinAControlPlane(t *testing.T) {
 		join    = "join the cluster as a control plane"
 		run     = "cp2: kubeadm join --skip-phases=preflight"
 		restart = "restart the first API server, if etcd had only that member"
-		begun   = "cp2: record joining"
+		begun   = "cp2: record joining..."
 		ended   = "cp2: record joined"
 	)
 	old := lines{"v1.28.3"}

@@ -38,6 +38,8 @@ const (
 	EtcdVoted = "etcd/voting"
 	// EtcdStale is set while a member has data from before a restore that it missed.
 	EtcdStale = "etcd/stale"
+	// JoinedAt is the cluster's Revision when the node joined.
+	JoinedAt = "node/joined-at"
 )
 
 // Cluster is what all hosts of a cluster record alike. The first install decides it.
