@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
@@ -39,6 +40,26 @@ func Works(c *cluster.Cluster) cluster.Observer {
 // WaitForNode is Await as a change.
 func WaitForNode(c *cluster.Cluster, h *cluster.Host) engine.Work {
 	return engine.Do("wait for the node, its system pods and cluster DNS to work", func(ctx context.Context) error { return AwaitNode(ctx, c, h) })
+}
+
+// NetworkPod returns the observer that waits for the network plugin's own pods on a node. Its old routes may outlive one that cannot start.
+func NetworkPod(c *cluster.Cluster) cluster.Observer {
+	prefix := c.State.Decisions.Plugin().PodPrefix
+	if prefix == "" {
+		return cluster.Sequence()
+	}
+	return cluster.Always("wait for the network plugin's pod", func(ctx context.Context, h *cluster.Host) error {
+		return await(ctx, c, h, func() error {
+			pods, err := c.API().Pods(ctx, kube.PodsPath(h.Name))
+			for _, pod := range pods {
+				if strings.HasPrefix(pod.Metadata.Name, prefix) && !pod.HasEnded() && (pod.IsOver() || !pod.IsReady()) {
+					problem, container := pod.Problem()
+					return &podError{pod.Metadata.Name, h.Name, container, problem}
+				}
+			}
+			return err
+		})
+	})
 }
 
 // AwaitNode waits until Check passes, and otherwise explains why it does not.
