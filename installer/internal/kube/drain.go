@@ -64,8 +64,9 @@ func (d *Drainer) Drain(ctx context.Context, node string) error {
 	limit := cmp.Or(d.Timeout, defaultDrainTimeout)
 	said := ""
 	spareUntil := time.Now().Add(min(spareLimit, limit/2))
+	found := map[string]bool{}
 	err := engine.Until(engine.WithBusy(ctx, nil), limit, time.Second, func() error {
-		left, err := d.evict(ctx, node, time.Now().Before(spareUntil))
+		left, err := d.evict(ctx, node, found, time.Now().Before(spareUntil))
 		if err != nil || len(left) == 0 {
 			return engine.Lasting(err)
 		}
@@ -79,8 +80,9 @@ func (d *Drainer) Drain(ctx context.Context, node string) error {
 		"let these pods go (more replicas, room on other nodes, or a wider PodDisruptionBudget) and run the same command again; %s stays cordoned until then", node))
 }
 
-// evict asks once for each pod that may go now, and describes all that are still there.
-func (d *Drainer) evict(ctx context.Context, name string, spare bool) (left []string, err error) {
+// evict asks once for each pod that may go now, and describes all that are still there. It keeps to the pods that it first
+// found, by their UIDs: the replacement of one that names its node, or tolerates the cordon, would come back for ever.
+func (d *Drainer) evict(ctx context.Context, name string, found map[string]bool, spare bool) (left []string, err error) {
 	d.evicting.Lock()
 	defer d.evicting.Unlock()
 	node, err := d.API().Node(ctx, name)
@@ -93,7 +95,12 @@ func (d *Drainer) evict(ctx context.Context, name string, spare bool) (left []st
 	if spare && alive && len(pods) > 0 && !slices.ContainsFunc(node.Spec.Taints, func(t Taint) bool { return t.Key == cordonTaint }) {
 		return []string{"kube-controller-manager has not noticed the cordon"}, nil
 	}
+	isFirst := len(found) == 0
 	for _, p := range pods {
+		if !isFirst && !found[p.Metadata.UID] {
+			continue
+		}
+		found[p.Metadata.UID] = true
 		why := "is stopping"
 		if p.Metadata.DeletionTimestamp == nil {
 			if why, err = d.evictPod(ctx, p, spare && alive); err != nil {

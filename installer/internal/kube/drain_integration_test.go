@@ -43,9 +43,12 @@ func TestDrainOnRealAPIServers(t *testing.T) {
 				catalogtest.Contains(t, fmt.Sprint(api.Patch(ctx, kube.NodePath("a")+"/status", patch), kube.Cordon(ctx, api.Client, "a")), "<nil> <nil>")
 			}
 			ready("True")
-			left, err := kube.Evict(d, ctx, "a", true)
+			left, err := kube.Evict(d, ctx, "a", map[string]bool{}, true)
 			catalogtest.Contains(t, fmt.Sprint(left, err, state()), "has not noticed the cordon", "replica=stays")
 			ready("Unknown")
+
+			left, err = kube.Evict(d, ctx, "a", map[string]bool{"the UID of a pod that these have replaced": true}, true)
+			catalogtest.Contains(t, fmt.Sprint(left, err, state()), "[] <nil>", "replica=stays")
 
 			catalogtest.Contains(t, fmt.Sprint(d.Drain(ctx, "a"), state()), "<nil>", "a=leaving daemon=stays replica=leaving")
 			catalogtest.Contains(t, fmt.Sprint(kube.Uncordon(ctx, api.Client, "a"), state()), "<nil>", "a=stays")
