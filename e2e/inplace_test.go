@@ -138,6 +138,21 @@ func testInPlace(t *testing.T, etcdService bool) {
 		s.wantSettled(t)
 	})
 
+	require(t, "a node that has left and joined again since the backup gets its old CIDR back", func(t *testing.T) {
+		cidr := func() string { return s.get(t, "{.spec.podCIDR}", "node", "node4") }
+		old := cidr()
+		node1.Sh(takeBackup).Must(t)
+		s.deleteNode("node4", "-y").Must(t)
+		s.install("-y").Must(t)
+		lacks(t, "its new CIDR", cidr(), old)
+		s.greet(t, "node1", "node4")
+		s.killAt(t, ": stop: ", restore...)
+		s.Kkbundle(restore...).Must(t)
+		equal(t, "its CIDR", cidr(), old)
+		s.greet(t, "node1", "node4")
+		s.wantSettled(t)
+	})
+
 	stopMember := "systemctl stop kubelet; crictl stop $(crictl ps -q --name '^etcd$'); "
 	if etcdService {
 		stopMember = "systemctl stop etcd; "

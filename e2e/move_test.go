@@ -75,6 +75,18 @@ func (s *scenario) wantNoTrace(t *testing.T, old ...string) {
 	}))
 }
 
+func (s *scenario) swapAddresses(t *testing.T, a, b *lab.Host) {
+	t.Helper()
+	first, second := a.Address, b.Address
+	check(t, a.Renumber(second))
+	check(t, b.Renumber(first))
+	for _, h := range s.Hosts {
+		h.Run("ip", "neigh", "flush", "all").Must(t)
+	}
+	s.Run("ip", "neigh", "flush", "all").Must(t)
+	check(t, os.Remove(lab.Path(".ssh", "known_hosts")))
+}
+
 // TestMoveStacked ships a cluster with kubeadm's etcd and haproxy. TestMoveService does so with etcd as a service, kube-vip and ufw.
 func TestMoveStacked(t *testing.T) { testMove(t, false) }
 func TestMoveService(t *testing.T) { testMove(t, true) }
@@ -149,14 +161,7 @@ func testMove(t *testing.T, service bool) {
 	})
 
 	t.Run("two members change places, and the move is killed at each step", func(t *testing.T) {
-		first, second := node2.Address, node3.Address
-		check(t, node2.Renumber(second))
-		check(t, node3.Renumber(first))
-		for _, h := range s.Hosts {
-			h.Run("ip", "neigh", "flush", "all").Must(t)
-		}
-		s.Run("ip", "neigh", "flush", "all").Must(t)
-		check(t, os.Remove(lab.Path(".ssh", "known_hosts")))
+		s.swapAddresses(t, node2, node3)
 		writeFile()
 		for _, step := range []string{"claim", "stop", "files", "etcd-relay", "etcd-members", "etcd-direct", "start", "pods"} {
 			s.killAt(t, ": "+step+": ", moveArgs...)

@@ -161,6 +161,7 @@ func (s *Session) beginRebuild(b *backup.Backup, members etcd.Members, operation
 		return
 	}
 	next := &state.Rebuild{Backup: b.ID, Location: b.Location, Members: slices.Sorted(slices.Values(cluster.Names(c.EtcdMembers())))}
+	next.Newcomers = b.Newcomers(c)
 	if begun != nil {
 		next.Saved = begun.Saved
 	} else if s.saver = backup.Saver(c, members); s.saver != nil {

@@ -55,10 +55,14 @@ type Plugin struct {
 	Footprint Footprint
 	// Bridged means that the reference plugin "bridge" connects the pods, with addresses from their node's own CIDR.
 	Bridged bool
+	// CIDRFile is where such a plugin reads that CIDR. While it is missing, no pod starts.
+	CIDRFile string
 	// OwnIPAM means that a node with no CIDR of its own still works.
 	OwnIPAM bool
 	// AddressAnnotation marks a pod whose address may rightly be outside the pod CIDR.
 	AddressAnnotation string
+	// SandboxAnnotation, for a plugin that keeps its book of addresses in the API, names the sandbox that it gave a pod's address to.
+	SandboxAnnotation string
 	// NodeAddresses are the annotations in which it remembers a node's addresses, and which its pod on that node writes when it starts.
 	NodeAddresses []string
 	// ReplacesKubeProxy means that Services work with kubernetes.disableKubeProxy.

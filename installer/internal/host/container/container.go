@@ -80,7 +80,6 @@ type Instance struct {
 
 // Instances returns the system containers with this name, running or not, the newest first.
 func (c Client) Instances(ctx context.Context, name string) (all []Instance, _ error) {
-	const podLabel = "io.kubernetes.pod.uid"
 	if c.Runtime == cri.Docker {
 		out, err := c.Run(ctx, remote.Command{Timeout: time.Minute, Args: append(c.listing(name), "--all", "--format", `{{.ID}} {{.Label "`+podLabel+`"}} {{.Status}}`)})
 		for line := range strings.Lines(out.Text()) {
@@ -125,7 +124,7 @@ func (c Client) Restart(ctx context.Context, name string) error {
 // RemoveAll removes every pod. The kubelet must have been stopped.
 func (c Client) RemoveAll(ctx context.Context) error {
 	if c.Runtime == cri.Docker {
-		ids, err := c.ids(ctx, "docker", "ps", "--all", "--quiet", "--filter", "label=io.kubernetes.pod.uid")
+		ids, err := c.ids(ctx, "docker", "ps", "--all", "--quiet", "--filter", "label="+podLabel)
 		if err == nil && len(ids) > 0 {
 			_, err = c.Run(ctx, remote.Command{Args: append([]string{"docker", "rm", "--force", "--volumes"}, ids...)})
 		}

@@ -20,6 +20,8 @@ type Rebuild struct {
 	Location string `json:"location"`
 	// Members are the hosts of the new etcd.
 	Members []string `json:"members"`
+	// Newcomers are the nodes that have joined since the backup.
+	Newcomers []string `json:"newcomers,omitempty"`
 	// Saved is HOST:PATH, with no extension, of a backup of the data that is replaced. Without a quorum there is none.
 	Saved string `json:"saved,omitempty"`
 }

@@ -85,6 +85,8 @@ type Header struct {
 	Fixed map[string]string `json:"fixed,omitempty"`
 	// Nodes are the names of the cluster's nodes.
 	Nodes []string `json:"nodes"`
+	// StateRevision is the Revision of the cluster's state, which grows when a node leaves.
+	StateRevision int `json:"stateRevision,omitempty"`
 
 	// EtcdVersion is that of the member which gave the snapshot.
 	EtcdVersion string `json:"etcdVersion"`

@@ -25,7 +25,7 @@ import (
 func headerOf(s state.Cluster) Header {
 	return Header{
 		Created: time.Now().UTC().Truncate(time.Second), CreatedBy: "kkbundle " + buildinfo.Version,
-		Cluster: s.Name, Decisions: s.Decisions, Registry: s.Registry, Endpoint: s.Endpoint, Hardened: s.Hardened, Fixed: s.Fixed,
+		Cluster: s.Name, Decisions: s.Decisions, Registry: s.Registry, Endpoint: s.Endpoint, Hardened: s.Hardened, Fixed: s.Fixed, StateRevision: s.Revision,
 	}
 }
 

@@ -22,8 +22,9 @@ const (
 
 // Plugin is the entry for the table.
 var Plugin = &cni.Plugin{
-	Name:    Name,
-	Bridged: true,
+	Name:     Name,
+	Bridged:  true,
+	CIDRFile: ConfigFile,
 	Requires: func(cni.Config) cni.Requirements {
 		return cni.Requirements{Modules: []string{"bridge"}, OneSubnet: true}
 	},

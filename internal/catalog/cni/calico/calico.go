@@ -68,6 +68,7 @@ var Plugin = &cni.Plugin{
 	OwnIPAM: true,
 	// A pod may be in any pool: https://github.com/projectcalico/calico/blob/v3.31.7/libcalico-go/lib/backend/k8s/conversion/constants.go
 	AddressAnnotation: "cni.projectcalico.org/podIP",
+	SandboxAnnotation: "cni.projectcalico.org/containerID",
 	// calico-node does not start while another node is recorded at its address: checkConflictingNodes in
 	// https://github.com/projectcalico/calico/blob/v3.27.4/node/pkg/lifecycle/startup/startup.go
 	NodeAddresses: []string{"projectcalico.org/IPv4Address", "projectcalico.org/IPv6Address"},

@@ -43,7 +43,8 @@ var Plugin = &cni.Plugin{
 		Tables:         []string{"flannel-ipv4", "flannel-ipv6"}, // https://github.com/flannel-io/flannel/blob/v0.28.9/pkg/trafficmngr/nftables/nftables.go
 		Networks:       []string{"cbr0"},
 	},
-	Bridged: true,
+	Bridged:  true,
+	CIDRFile: "/run/flannel/subnet.env", // Its pod writes it at each start: https://github.com/flannel-io/cni-plugin#operation
 
 	ConfigWord: "flannel",
 	PodPrefix:  "kube-flannel-",
