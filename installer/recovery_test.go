@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
@@ -67,6 +68,35 @@ func (c simulated) moveSteps(hosts ...*cluster.Host) (*cluster.Steps, error) {
 
 func (c simulated) moveAllSteps() (*cluster.Steps, error) { return c.moveSteps(c.Hosts...) }
 func (c simulated) moveOneSteps() (*cluster.Steps, error) { return c.moveSteps(c.Host("cp2")) }
+
+func TestAMoveStopsAllHostsOnlyIfTheRestCannotServe(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		moved   names
+		downFor time.Duration
+		offline bool
+	}{
+		{name: "the first control plane, whose API server still answers", moved: names{"cp1"}},
+		{name: "the others are electing a leader", moved: names{"cp1"}, downFor: 40 * time.Second},
+		{name: "the others have no quorum", moved: names{"cp1"}, downFor: time.Hour, offline: true},
+		{name: "two of three", moved: names{"cp1", "cp2"}, offline: true},
+	} {
+		clustertest.Run(t, c.name, func(t *testing.T) {
+			sim := shapes[2].fresh(t)
+			sim.install()
+			for _, name := range c.moved {
+				sim.joinedElsewhere(sim.Host(name))
+			}
+			sim.Members[2].DownUntil = time.Now().Add(c.downFor)
+			s := sim.attached(state.MoveCommand)
+			sim.Must(s.PlanMove(t.Context()))
+			offline, initNode := s.Cluster.State.Moving.Offline, s.Cluster.InitNode.Name
+			if offline != c.offline || (!offline && slices.Contains(c.moved, initNode)) {
+				t.Errorf("offline is %t, and the move is driven from %s", offline, initNode)
+			}
+		})
+	}
+}
 
 func TestRecoveryKeepsWhatItReplaces(t *testing.T) {
 	for _, o := range []order{

@@ -37,8 +37,11 @@ func (s *Session) PlanMove(ctx context.Context) error {
 	shared := s.moveSharedAddresses()
 	if begun := c.State.Moving; begun != nil {
 		s.refuseOtherMove(*begun, moved, shared)
+		if !begun.Offline {
+			s.driveFromThoseThatStay(ctx, begun.Hosts)
+		}
 	} else if len(moved)+len(shared) > 0 {
-		c.State.Moving = &state.Move{ID: strings.ToLower(rand.Text()), Hosts: moved, Shared: shared, Offline: len(shared) > 0 || !move.KeepsServing(ctx, c, moved)}
+		c.State.Moving = &state.Move{ID: strings.ToLower(rand.Text()), Hosts: moved, Shared: shared, Offline: len(shared) > 0 || !s.driveFromThoseThatStay(ctx, moved)}
 		c.State.Revision++
 	}
 	s.keepSettings()
@@ -51,6 +54,16 @@ func (s *Session) PlanMove(ctx context.Context) error {
 	s.plannable = plannable && s.found.Errors() == 0
 	s.found = append(s.found, found...)
 	return s.Interrupted(ctx)
+}
+
+// driveFromThoseThatStay makes one of them the init node, and reports whether one serves.
+func (s *Session) driveFromThoseThatStay(ctx context.Context, moved map[string][]state.Readdress) bool {
+	server := move.Server(ctx, s.Cluster, moved)
+	if server != nil {
+		s.Cluster.InitNode = server
+		s.Cluster.SetUp()
+	}
+	return server != nil
 }
 
 // moveSharedAddresses gives the state the file's address of kube-vip, and its endpoint if that is an address. It returns those that change.

@@ -38,6 +38,9 @@ func (a Admin) other(ctx context.Context, h *cluster.Host) (peer Status, all []P
 	return peer, nil, errors.New("no other member of etcd is healthy")
 }
 
+// SettleLimit is how long etcd gets to start or elect a leader, and an API server to give up on a member, before a plan counts them as down.
+const SettleLimit = time.Minute
+
 // WorksWithout reports whether etcd has a quorum although a host's member is away.
 func (a Admin) WorksWithout(ctx context.Context, h *cluster.Host) bool {
 	_, _, err := a.other(ctx, h)

@@ -4,13 +4,16 @@ package move
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
+	"kkbundle.dev/kkbundle/installer/internal/engine"
 	"kkbundle.dev/kkbundle/installer/internal/host/state"
 )
 
@@ -40,14 +43,26 @@ func Find(c *cluster.Cluster) (map[string][]state.Readdress, error) {
 	return found, nil
 }
 
-// KeepsServing reports whether the cluster works without the hosts that move.
-func KeepsServing(ctx context.Context, c *cluster.Cluster, moved map[string][]state.Readdress) bool {
-	if !c.Up() || moved[c.InitNode.Name] != nil {
-		return false
+// Server returns a control plane that stays and works without the hosts that move, or nil. If enough hosts stay for that, it waits for one.
+func Server(ctx context.Context, c *cluster.Cluster, moved map[string][]state.Readdress) (server *cluster.Host) {
+	isOut := func(h *cluster.Host) bool { return moved[h.Name] != nil || c.IsStale(h) }
+	planes, voters := slices.DeleteFunc(c.ControlPlanes(), isOut), slices.DeleteFunc(c.EtcdMembers(), isOut)
+	losesMembers := len(voters) < len(c.EtcdMembers())
+	if len(planes) == 0 || (losesMembers && 2*len(voters) <= len(c.EtcdMembers())) {
+		return nil
 	}
-	if !slices.ContainsFunc(c.EtcdMembers(), func(h *cluster.Host) bool { return moved[h.Name] != nil }) {
-		return true
-	}
+	_ = engine.Until(ctx, etcd.SettleLimit, 2*time.Second, func() error {
+		i := slices.IndexFunc(planes, func(h *cluster.Host) bool { return h.API().Ready(ctx) == nil })
+		if i < 0 || (losesMembers && !hasQuorumWithout(ctx, c, moved)) {
+			return errors.New("the other hosts do not serve")
+		}
+		server = planes[i]
+		return nil
+	})
+	return server
+}
+
+func hasQuorumWithout(ctx context.Context, c *cluster.Cluster, moved map[string][]state.Readdress) bool {
 	members, _ := etcd.AdminOf(c).Members(ctx)
 	stay := slices.DeleteFunc(slices.Clone(members), func(m etcd.Status) bool { return m.Problem != nil || m.IsLearner || moved[m.Host] != nil })
 	return 2*len(stay) > len(members)

@@ -3,8 +3,10 @@ package upgrade
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"kkbundle.dev/kkbundle/installer/internal/cluster"
 	"kkbundle.dev/kkbundle/installer/internal/component/etcd"
@@ -41,10 +43,19 @@ func WhyRestore(ctx context.Context, c *cluster.Cluster, before backup.Header) s
 	}
 	admin := etcd.AdminOf(c)
 	old := etcd.Minor(before.EtcdVersion)
-	format, _ := admin.NewestFormat(ctx)
 	reached := c.State.Reached()
+	mayBeNewer := etcdMinor(reached) != etcdMinor(before.Decisions)
+	if mayBeNewer { // An upgrade that was cut off may just have restarted a member, which is no reason to lose data.
+		_ = engine.Until(ctx, etcd.SettleLimit, 2*time.Second, func() error {
+			if !admin.WorksWithout(ctx, nil) {
+				return errors.New("etcd has no quorum")
+			}
+			return nil
+		})
+	}
+	format, _ := admin.NewestFormat(ctx)
 	switch {
-	case format == 0 && etcdMinor(reached) != etcdMinor(before.Decisions):
+	case format == 0 && mayBeNewer:
 		return fmt.Sprintf("no member of etcd answers, and its data may be that of 3.%d", etcdMinor(reached))
 	case format <= old:
 		return ""

@@ -91,6 +91,8 @@ type Member struct {
 	Name    string
 	Address netip.Addr
 	Down    bool
+	// DownUntil is when it has started, or elected a leader.
+	DownUntil time.Time
 }
 
 func (m *Member) url(port uint16) string {
@@ -104,7 +106,7 @@ func (m *Machine) probe(req probe, _ []byte) (any, error) {
 	err := errors.New("it does not answer")
 	for _, member := range m.cluster.Members {
 		report.Peers = append(report.Peers, etcd.Peer{Name: member.Name, PeerURLs: []string{member.url(2380)}, ClientURLs: []string{member.url(2379)}})
-		if member.url(2379) == req.Access.Endpoint && !member.Down {
+		if member.url(2379) == req.Access.Endpoint && !member.Down && !time.Now().Before(member.DownUntil) {
 			err = nil
 		}
 	}
