@@ -87,6 +87,7 @@ func inPlaceSteps(ctx context.Context, s *session.Session, rebuild backup.Rebuil
 	l.Add("settings", c.ControlPlanes(), cluster.Later("check that the API server knows the hosts as they are", settings.Node))
 	l.Add("cluster-settings", initNode, cluster.Later("check that kubeadm's settings name the hosts as they are", settings.Shared))
 	l.Add("check", c.Nodes(), kubernetes.Works(c))
+	l.Add("network-ready", only(len(s.Unreached()) == 0, c.Nodes()...), kubernetes.NetworkPod(c)) // One that has no peer left may never be ready.
 	l.Add("webhooks-back", initNode, k8s.EndExemption())
 	l.Add("restored", c.Hosts, writeState("record that the restore has finished", s.Finished()))
 	l.Add("tidy", rebuild.Members(), rebuild.Tidy)
