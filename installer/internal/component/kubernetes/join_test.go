@@ -39,13 +39,24 @@ func signing(c *clustertest.Cluster) *Component {
 	return kube
 }
 
-const recordJoin = "record that it has joined"
+const (
+	recordJoin = "record that it has joined"
+	firstJoin  = "record joining kubelet/borrows-endpoint=yes node/joined-at=0"
+)
+
+// ofKnownNode turns the changes of a first join into those of a node that had joined before, which keeps its own way to the API.
+func ofKnownNode(changes lines) (known lines) {
+	for _, change := range changes {
+		known = append(known, strings.Replace(change, firstJoin, "record joining", 1))
+	}
+	return known
+}
 
 func TestJoinAWorker(t *testing.T) {
 	const run = "w1: kubeadm join --skip-phases=preflight"
 	fresh := lines{"w1"}
 	plan := lines{"join the cluster as a worker", recordJoin}
-	first := lines{publish, "w1: record joining...", run, "w1: record joined"}
+	first := lines{publish, "w1: " + firstJoin, run, "w1: record joined"}
 	again := slices.Insert(slices.Clone(first), 2, "w1: systemctl stop kubelet.service", `cp1: PATCH /api/v1/nodes/w1/status {"status":{"conditions":[{"type":"Ready","status":"Unknown"...`)
 	clustertest.Test(t, func(c *clustertest.Cluster) cluster.Observer { return signing(c).Join }, on("w1", []clustertest.Case{
 		{Name: "a fresh host", Fresh: fresh, Given: joining("w1"), Plan: plan, Changes: first, Then: func(c *clustertest.Cluster) {
@@ -61,12 +72,12 @@ func TestJoinAWorker(t *testing.T) {
 		{Name: "only the state is behind", Plan: lines{recordJoin}, Changes: lines{"w1: record joined"}, Given: func(c *clustertest.Cluster) {
 			c.Host("w1").Facts.State.Membership = state.Joining
 		}},
-		{Name: "its Node was deleted", Plan: plan, Changes: first, Given: func(c *clustertest.Cluster) {
+		{Name: "its Node was deleted", Plan: plan, Changes: ofKnownNode(first), Given: func(c *clustertest.Cluster) {
 			delete(c.NodeObjects, "w1")
 			joining("w1")(c)
 		}},
-		{Name: "its kubeconfig is empty", Given: func(c *clustertest.Cluster) { c.On("w1").Write(kubeletConf, "") }, Plan: plan, Changes: again},
-		{Name: "its kubelet's configuration is lost", Given: func(c *clustertest.Cluster) { c.On("w1").Remove(KubeletConfig) }, Plan: plan, Changes: again},
+		{Name: "its kubeconfig is empty", Given: func(c *clustertest.Cluster) { c.On("w1").Write(kubeletConf, "") }, Plan: plan, Changes: ofKnownNode(again)},
+		{Name: "its kubelet's configuration is lost", Given: func(c *clustertest.Cluster) { c.On("w1").Remove(KubeletConfig) }, Plan: plan, Changes: ofKnownNode(again)},
 		{Name: "a host with no state is not the Node of its name", Fresh: fresh, Given: func(c *clustertest.Cluster) { c.On("w1").Join() }, Plan: plan, Changes: again},
 		{
 			Name: "a failed query is no reason to join", Error: "GET /api/v1/nodes/w1: 403 Forbidden",
@@ -86,7 +97,7 @@ func TestJoinAControlPlane(t *testing.T) {
 		join    = "join the cluster as a control plane"
 		run     = "cp2: kubeadm join --skip-phases=preflight"
 		restart = "restart the first API server, if etcd had only that member"
-		begun   = "cp2: record joining..."
+		begun   = "cp2: " + firstJoin
 		ended   = "cp2: record joined"
 	)
 	old := lines{"v1.28.3"}
@@ -114,7 +125,7 @@ func TestJoinAControlPlane(t *testing.T) {
 		{Name: "its API server is down", Given: stopAPI("cp2"), Plan: lines{awaitAPI}},
 		{
 			Name: "kubeadm stopped before its label", Given: func(c *clustertest.Cluster) { c.NodeObjects["cp2"].Metadata.Labels = nil }, Plan: plan,
-			Changes: lines{publish, begun, "cp2: systemctl stop kubelet.service", "cp1: PATCH /api/v1/nodes/cp2/status ...", run, ended},
+			Changes: ofKnownNode(lines{publish, begun, "cp2: systemctl stop kubelet.service", "cp1: PATCH /api/v1/nodes/cp2/status ...", run, ended}),
 		},
 		{
 			Name: "without learners, the second costs the quorum", Versions: old, Fresh: lines{"cp2", "cp3"}, Given: joining("cp2"),

@@ -38,7 +38,7 @@ const (
 	EtcdVoted = "etcd/voting"
 	// EtcdStale is set while a member has data from before a restore that it missed.
 	EtcdStale = "etcd/stale"
-	// JoinedAt is the cluster's Revision when the node joined.
+	// JoinedAt is the cluster's Revision when the node joined, or when a restore in place last treated it as new.
 	JoinedAt = "node/joined-at"
 )
 
